@@ -1,0 +1,18 @@
+import pytest
+
+from ..nodes.comfyui import comfy  # noqa: F401
+from .frontend import Frontend, chromium
+
+
+@pytest.fixture(scope="session")
+def tab(comfy):  # noqa: F811
+    with chromium() as browser:
+        yield Frontend(browser, comfy)
+
+
+@pytest.fixture
+def frontend(tab):
+    """The real frontend on an empty graph. An error of ours in the console fails the test."""
+    tab.clear()
+    yield tab
+    assert not tab.errors

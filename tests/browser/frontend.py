@@ -1,0 +1,87 @@
+"""ComfyUI's real frontend in headless Chromium."""
+
+import os
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+SETTINGS = {"Comfy.TutorialCompleted": True, "Comfy.Minimap.Visible": False, "Comfy.Window.UnloadConfirmation": False}
+
+
+@contextmanager
+def chromium():
+    playwright = pytest.importorskip("playwright.sync_api")
+    with playwright.sync_playwright() as driver:
+        program = shutil.which("chromium") or shutil.which("google-chrome") or driver.chromium.executable_path
+        if not Path(program).exists():
+            pytest.skip("No Chromium. Install it, or run `playwright install chromium`, to test the frontend.")
+        yield driver.chromium.launch(executable_path=program, args=["--disable-gpu"])
+
+
+class Frontend:
+    """`page` is Playwright's, and `server` is the `comfy` fixture."""
+
+    def __init__(self, browser, server):
+        self.server, self.errors = server, []
+        server.post("/api/settings", SETTINGS)
+        self.page = browser.new_page(viewport={"width": 1600, "height": 900})
+        self.page.set_default_timeout(120_000)
+        self.page.on("pageerror", lambda error: self.note(f"{error.message} {error.stack}"))
+        self.page.on("console", lambda line: line.type == "error" and self.note(f"{line.text} {line.location}"))
+        self.open()
+
+    def note(self, error):
+        if "hvdm" in error.lower():
+            self.errors.append(error)
+
+    def open(self):
+        self.page.goto(self.server.url)
+        self.page.wait_for_function(
+            "Boolean(window.LiteGraph?.registered_node_types.KSampler"
+            " && window.app?.extensionManager?.workflow?.activeWorkflow)"
+        )
+
+    def clear(self):
+        self.errors.clear()
+        self.page.evaluate("app.graph.clear()")
+
+    def load(self, workflow):
+        """Open a saved workflow, given as parsed JSON."""
+        self.page.evaluate("async workflow => { await app.loadGraphData(workflow) }", workflow)
+
+    def build(self, graph):
+        """Lay out `{number: (class_type, inputs)}`, as `Server.run` takes it."""
+        prompt = {name: {"class_type": kind, "inputs": inputs} for name, (kind, inputs) in graph.items()}
+        self.page.evaluate("async prompt => { await app.loadApiJson(prompt, 'test') }", prompt)
+
+    def save(self):
+        return self.page.evaluate("async () => JSON.parse(JSON.stringify((await app.graphToPrompt()).workflow))")
+
+    def run(self):
+        """Press Run, and give what each output node showed."""
+        with self.page.expect_response(lambda r: r.url.endswith("/prompt") and r.request.method == "POST") as queued:
+            self.page.evaluate("() => { app.queuePrompt(0) }")
+        answer = queued.value.json()
+        assert not answer.get("error") and not answer["node_errors"], answer
+        outputs = self.server.wait(answer["prompt_id"])
+        self.page.wait_for_function("ids => ids.every(id => id in app.nodeOutputs)", arg=list(outputs))
+        return outputs
+
+    def focus(self, node_id, scale=1):
+        """Put a node near the top left of the canvas."""
+        self.page.evaluate(
+            """([id, scale]) => {
+                const [x, y] = app.graph.getNodeById(id).pos;
+                Object.assign(app.canvas.ds, {scale, offset: [300 / scale - x, 150 / scale - y]});
+                app.canvas.draw(true, true);
+            }""",
+            [node_id, scale],
+        )
+
+    def screenshot(self, name):
+        """Kept only if HVDM_SCREENSHOTS names a folder."""
+        if folder := os.environ.get("HVDM_SCREENSHOTS"):
+            self.page.wait_for_timeout(1000)
+            self.page.screenshot(path=Path(folder, f"{name}-{self.server.checkout.name}.png"))
