@@ -1,0 +1,1 @@
+"""The noise schedule and the solvers that both model families share."""

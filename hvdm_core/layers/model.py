@@ -1,0 +1,69 @@
+"""The base of every model that has a checkpoint, and the choice of its device and precision."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import InputError
+
+Operations = Any  # `torch.nn`, or a host's namespace with the same layer classes.
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+class Model(nn.Module):
+    """Built as `cls(config, ops)`, often on the meta device, so a constructor never touches a weight's values.
+
+    `device` and `dtype` say where and how it computes. They follow `.to()`, and a host that keeps the weights
+    elsewhere assigns them. Bare parameters and buffers are therefore cast to the activations at each use.
+    """
+
+    kind: ClassVar[str]
+
+    def __init__(self, config: Any) -> None:
+        super().__init__()
+        self.config = config
+        self.about: dict[str, Any] = {}  # Saved with the weights: licence, training notes, latent space.
+        self.device = torch.device("cpu")
+        self.dtype = torch.float32
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        moved = fn(torch.empty(0, device=self.device, dtype=self.dtype))
+        self.device, self.dtype = moved.device, moved.dtype
+        return super()._apply(fn, recurse)
+
+    def place(self, device: torch.device, dtype: torch.dtype) -> None:
+        """Move and cast for inference: channels-last kernels, and buffers left in float32."""
+        for parameter in self.parameters():
+            layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(parameter.ndim, torch.contiguous_format)
+            parameter.data = parameter.data.to(device, dtype, memory_format=layout)
+        for module in self.modules():
+            if isinstance(module, Model):
+                module.dtype = dtype
+        self.to(device).eval().requires_grad_(False)
+
+
+def choose_device(device: str | torch.device | None = None) -> torch.device:
+    """The named device, checked, or the best one present."""
+    if device is None:
+        device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"Cannot use the device '{device}': {str(error).splitlines()[0]}") from None
+
+
+def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
+    """`auto` is reduced precision wherever the device has the arithmetic for it, and float32 elsewhere."""
+    if precision in DTYPES:
+        return DTYPES[precision]
+    if precision != "auto":
+        raise InputError(f"Unknown precision '{precision}'. Use auto, fp32, bf16 or fp16.")
+    if device.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(device)
+        return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
+    if device.type == "cpu":
+        return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    return torch.float16 if device.type == "mps" else torch.float32
