@@ -1,0 +1,40 @@
+"""The one reader and the one writer of video and pictures. Frames are [T, H, W, 3 or 4] in 0..1, straight alpha."""
+
+from .alpha import composite, premultiply, resize, spread_colour, unpremultiply
+from .folders import is_frame_folder
+from .formats import FORMATS, QUALITIES
+from .reader import (
+    MEMORY_LIMIT_GB,
+    READ_SUFFIXES,
+    VIDEO_SUFFIXES,
+    Clip,
+    VideoInfo,
+    probe_video,
+    read_video,
+    stream_video,
+)
+from .stills import IMAGE_SUFFIXES
+from .writer import Written, check_destination, write_video
+
+__all__ = [
+    "FORMATS",
+    "IMAGE_SUFFIXES",
+    "MEMORY_LIMIT_GB",
+    "QUALITIES",
+    "READ_SUFFIXES",
+    "VIDEO_SUFFIXES",
+    "Clip",
+    "VideoInfo",
+    "Written",
+    "check_destination",
+    "composite",
+    "is_frame_folder",
+    "premultiply",
+    "probe_video",
+    "read_video",
+    "resize",
+    "spread_colour",
+    "stream_video",
+    "unpremultiply",
+    "write_video",
+]

@@ -1,0 +1,123 @@
+"""Arithmetic on frames [..., H, W, 3 or 4] in 0..1 with straight alpha, on any device."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from PIL import ImageColor
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..errors import InputError
+
+Background = str | Sequence[float] | Tensor
+
+_BATCH_PIXELS = 1 << 18  # Working on this many at a time stays in the CPU's cache and bounds the scratch memory.
+_TINY = 1e-12
+
+
+def premultiply(rgba: Tensor) -> Tensor:
+    alpha = rgba[..., 3:]
+    return torch.cat([rgba[..., :3] * alpha, alpha], dim=-1)
+
+
+def unpremultiply(rgba: Tensor) -> Tensor:
+    """The inverse of `premultiply`. Fully transparent pixels become black."""
+    alpha = rgba[..., 3:]
+    colour = rgba[..., :3] / torch.where(alpha > 0, alpha, torch.inf)
+    return torch.cat([colour.clamp(0, 1), alpha], dim=-1)
+
+
+def spread_colour(rgba: Tensor, *, soften: bool = False) -> Tensor:
+    """RGBA -> RGBA whose fully transparent pixels take the colour of the nearest visible ones.
+
+    The fill comes from a pyramid of premultiplied averages, so the colour that was hidden plays no part. An empty
+    frame becomes mid-grey. With `soften`, half-clear pixels blend with the fill too; without, they keep their colour.
+    """
+    if rgba.shape[-1] == 3:
+        return rgba
+
+    def spread(frames: Tensor) -> Tensor:
+        alpha = frames[..., 3:]
+        levels = [premultiply(frames).movedim(-1, 1)]
+        while len(levels) == 1 or max(levels[-1].shape[2:]) > 1:
+            levels.append(F.avg_pool2d(levels[-1], 2, ceil_mode=True))
+        top = levels.pop()
+        fill = torch.where(top[:, 3:] > 0, top / top[:, 3:].clamp_min(_TINY), 0.5)
+        for level in reversed(levels[1:]):
+            # Any coverage worth the name outweighs the coarser levels, so the fill meets an edge in the edge's colour.
+            gain = 1 / level[:, 3:].clamp_min(0.25)
+            fill = torch.addcmul(level * gain, _doubled(fill, level), 1 - level[:, 3:] * gain)
+        fill = _doubled(fill, levels[0]).movedim(1, -1)
+        result = torch.lerp(fill, frames, alpha) if soften else torch.where(alpha > 0, frames, fill)
+        result[..., 3:] = alpha
+        return result.clamp_(0, 1)
+
+    return _in_batches(spread, rgba, *rgba.shape[-3:-1])
+
+
+def resize(frames: Tensor, width: int, height: int) -> Tensor:
+    """Antialiased scaling in which each pixel counts as much as it shows, so edges gain no rim."""
+    if width < 1 or height < 1:
+        raise InputError(f"Cannot resize to {width}x{height}: both sides must be at least 1.")
+    if frames.shape[-3:-1] == (height, width):
+        return frames
+
+    def scale(batch: Tensor, mode: str) -> Tensor:
+        return F.interpolate(batch.movedim(-1, 1), (height, width), mode=mode, antialias=True).movedim(1, -1)
+
+    def scale_rgba(batch: Tensor) -> Tensor:
+        # Bicubic's negative lobes would ring in the alpha. The filter's weights sum to 1 only within rounding.
+        scaled = unpremultiply(scale(premultiply(batch), "bilinear"))
+        scaled[..., 3].masked_fill_(scaled[..., 3] > 1 - 1e-5, 1)
+        return spread_colour(scaled)
+
+    if frames.shape[-1] == 4:
+        return _in_batches(scale_rgba, frames, height, width)
+    return _in_batches(lambda batch: scale(batch, "bicubic").clamp(0, 1), frames, height, width)
+
+
+def composite(rgba: Tensor, background: Background = "black") -> Tensor:
+    """Lay frames over a background.
+
+    That is "checkerboard", a CSS colour, an RGB triple in 0..1, or frames that broadcast against `rgba`.
+    The result is RGB, or RGBA when the background has alpha too.
+    """
+    if not isinstance(background, Tensor):
+        background = _backdrop(background, *rgba.shape[-3:-1])
+    if rgba.shape[-1] == 3:
+        return rgba
+    background = background.to(rgba)
+    if background.shape[-1] == 3:
+        return torch.lerp(background, rgba[..., :3], rgba[..., 3:])
+    return unpremultiply(premultiply(rgba) + premultiply(background) * (1 - rgba[..., 3:]))
+
+
+def _backdrop(background: str | Sequence[float], height: int, width: int) -> Tensor:
+    if not isinstance(background, str):
+        return torch.tensor(background)
+    name = background.strip().lower()
+    if name == "checkerboard":
+        side = max(4, min(height, width) // 16)
+        odd = (torch.arange(height)[:, None] // side + torch.arange(width) // side) % 2
+        return (0.8 - 0.2 * odd)[..., None].expand(-1, -1, 3)
+    for spelling in (name.replace(" ", ""), f"#{name}", f"rgb({name})"):
+        try:
+            return torch.tensor(ImageColor.getrgb(spelling)[:3]).clamp(0, 255) / 255
+        except ValueError:
+            continue
+    raise InputError(f"{background!r} is not a colour. Give a name such as white, #ff8800, or 255, 136, 0.")
+
+
+def _doubled(coarse: Tensor, like: Tensor) -> Tensor:
+    return F.interpolate(coarse, scale_factor=2, mode="bilinear")[..., : like.shape[2], : like.shape[3]]
+
+
+def _in_batches(change: Callable[[Tensor], Tensor], frames: Tensor, height: int, width: int) -> Tensor:
+    """Apply a float32 function of [N, H, W, C] to frames with any leading axes and any float dtype, or bytes."""
+    flat = frames.reshape(-1, *frames.shape[-3:])
+    result = flat.new_empty(len(flat), height, width, flat.shape[-1])
+    step = max(1, _BATCH_PIXELS // (flat.shape[1] * flat.shape[2])) if flat.is_cpu else 16
+    for first in range(0, len(flat), step):
+        batch = flat[first : first + step].float()
+        result[first : first + step] = change(batch) if flat.is_floating_point() else (change(batch / 255) * 255).round()
+    return result.reshape(*frames.shape[:-3], *result.shape[1:])

@@ -1,0 +1,109 @@
+"""From the times of a file's stored frames to one constant rate that shows every one of them."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+DEFAULT_RATE = Fraction(24)  # For stills and frame folders, which state none.
+_FASTEST = 240  # An uneven file is never spread out faster than this.
+
+
+@dataclass(frozen=True)
+class Timeline:
+    rate: Fraction
+    slots: np.ndarray  # [stored]: the output frame at which each stored frame first shows, ascending from 0.
+    length: int  # Output frames at `rate`.
+    stated: bool = True  # Whether the file has a rate at all. If not, asking for another one keeps every frame.
+
+    @classmethod
+    def even(cls, count: int, rate: Fraction | None) -> "Timeline":
+        return cls(rate or DEFAULT_RATE, np.arange(count), count, stated=rate is not None)
+
+    def length_at(self, fps: float | None) -> int:
+        return max(1, int(np.ceil(self.length / self._stride(fps) - 1e-3)))
+
+    def stored(self, start: int, count: int, fps: float | None) -> np.ndarray:
+        """The stored frame on show at each of `count` output frames."""
+        # The allowance makes 29.97 and 30000/1001 the same rate.
+        moments = np.arange(start, start + count) * self._stride(fps) + 1e-3
+        return np.searchsorted(self.slots, moments, side="right") - 1
+
+    def _stride(self, fps: float | None) -> float:
+        stride = float(self.rate) / fps if fps and self.stated else 1.0
+        return 1.0 if abs(stride - 1) < 1e-4 else stride
+
+
+def exact_rate(fps: float | Fraction) -> Fraction:
+    """The fraction that a typed rate stands for: 29.97 is 30000/1001."""
+    broadcast = Fraction(round(fps * 1.001) * 1000, 1001)
+    if fps > 20 and abs(broadcast - fps) < 0.005:
+        return broadcast
+    return Fraction(fps).limit_denominator(1000)
+
+
+def fit_timeline(times: np.ndarray, last: float, tick: float, nominal: Fraction | None = None) -> Timeline:
+    """Fit frames that start at `times` (seconds, strictly ascending), of which the final one stays for `last`.
+
+    `tick` is the step to which the file rounds its times, and `nominal` the rate that its header suggests.
+    """
+    times = times - times[0]
+    if len(times) == 1:
+        return Timeline.even(1, nominal or (exact_rate(1 / last) if last else None))
+    gaps = np.diff(times)
+    shortest = min(gaps.min(), last) if last > gaps.min() / 4 + tick else gaps.min()
+    unit = np.append(gaps, shortest)
+    unit = unit[unit < shortest + min(1.5 * tick, 0.6 * shortest) + 1e-9].mean()
+    rate, slots = _on_a_grid(times, unit, tick, nominal) or _near_a_grid(times)
+    return Timeline(rate, slots, int(slots[-1]) + max(1, round(last * rate)))
+
+
+def _on_a_grid(
+    times: np.ndarray, unit: float, tick: float, nominal: Fraction | None
+) -> tuple[Fraction, np.ndarray] | None:
+    """The slowest rate at which every frame starts on time: an even file, or one with held frames."""
+    for parts in (1, 2, 3, 4, 5):
+        if parts > 1 and parts / unit > 61:
+            break
+        # A long hold magnifies the error in `unit`, so the round rates next to it get a try too.
+        for guess in (parts / unit, *(r for r in _round_rates(parts / unit, nominal) if abs(r * unit / parts - 1) < 0.1)):
+            steps = np.rint(np.diff(times) * float(guess))
+            if steps.min() < 1:
+                continue
+            slots = np.concatenate([[0], np.cumsum(steps)]).astype(np.int64)
+            if rate := rate_through(times, slots, tick, nominal):
+                return rate, slots
+    return None
+
+
+def rate_through(times: np.ndarray, slots: np.ndarray, tick: float, nominal: Fraction | None) -> Fraction | None:
+    """The roundest rate that puts frames at `times` (from 0) into `slots`, within the file's rounding."""
+    measured = slots[-1] / times[-1]
+    rates = _round_rates(measured, nominal)
+    misses = [np.ptp(times - slots / float(rate)) for rate in rates]
+    for allowed in (min(tick * 0.999, 0.45 / measured), min(max(2 * tick, 1e-3), 0.2 / measured)):
+        for rate, miss in zip(rates, misses, strict=True):
+            if miss <= allowed:
+                return rate
+    return None
+
+
+def _round_rates(measured: float, nominal: Fraction | None) -> list[Fraction]:
+    near = [Fraction(measured).limit_denominator(most) for most in (1, 2, 10, 100, 100_000)]
+    broadcast = Fraction(round(measured * 1.001) * 1000, 1001) if measured > 20 else None
+    return [rate for rate in (nominal, near[0], broadcast, *near[1:]) if rate]
+
+
+def _near_a_grid(times: np.ndarray) -> tuple[Fraction, np.ndarray]:
+    """The slowest likely rate at which each frame gets a slot of its own, less than a frame from its time."""
+    gaps, order = np.diff(times), np.arange(len(times))
+    usual = 1 / np.median(gaps)
+    guesses = [usual, *(1 / np.quantile(gaps, [0.25, 0.1, 0.02, 0])), *(usual * 2.0 ** np.arange(1, 8))]
+    whole = (Fraction(guess).limit_denominator(1 if guess > 5 else 100) for guess in guesses if guess < _FASTEST)
+    for rate in sorted({rate for rate in whole if rate}):
+        due = times * float(rate)
+        slots = np.maximum.accumulate(np.rint(due).astype(np.int64) - order) + order
+        if (slots - due).max() <= 1:
+            return rate, slots
+    rate = Fraction(max(_FASTEST, round(usual)))
+    return rate, np.rint(times * float(rate)).astype(np.int64)
