@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 import av
 import numpy as np
-from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+from av.video.reformatter import ColorRange, VideoReformatter
 
+from .colour import BT709, from_rgb
 from .job import Job
-from .movies import EXACT, STACKED_KEY
+from .movies import STACKED_KEY
 from .parallel import threads
 
-_BT709 = 1  # The same code names the matrix, the primaries and the transfer curve.
 _QUICKTIME = {"movflags": "use_metadata_tags+faststart"}
 
 
@@ -80,7 +80,8 @@ def _encode(
     tags: dict[str, str] | None = None,
 ) -> None:
     yuv = layout.startswith("yuv")
-    colour = {"dst_colorspace": Colorspace.ITU709, "dst_color_range": ColorRange.MPEG} if yuv else {}
+    if "420" in layout:
+        options = options | {"chroma_sample_location": "center"}  # Where the scaler puts it; H.264 assumes left.
     scaler = VideoReformatter()
     with av.open(str(job.path), "w", muxer, container_options=_QUICKTIME if muxer in ("mov", "mp4") else {}) as file:
         file.metadata.update(job.metadata | (tags or {}))
@@ -88,14 +89,12 @@ def _encode(
         assert isinstance(stream, av.VideoStream)
         stream.pix_fmt, stream.thread_type, stream.thread_count = layout, "AUTO", threads()
         if yuv:
-            stream.colorspace = stream.color_primaries = stream.color_trc = _BT709
+            stream.colorspace = stream.color_primaries = stream.color_trc = BT709
             stream.color_range = ColorRange.MPEG
         for index, pixels in enumerate(frames):
             if index == 0:
                 stream.height, stream.width = pixels.shape[:2]
-            packed = (("rgb24", "rgba"), ("rgb48le", "rgba64le"))[pixels.itemsize - 1][pixels.shape[2] - 3]
-            frame = av.VideoFrame.from_ndarray(pixels, packed)
-            frame = scaler.reformat(frame, format=layout, interpolation=EXACT, **colour)  # type: ignore[arg-type]
+            frame = from_rgb(scaler, pixels, layout)
             frame.pts, frame.time_base = index, 1 / job.rate
             file.mux(stream.encode(frame))
         file.mux(stream.encode(None))

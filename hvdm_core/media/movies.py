@@ -11,16 +11,13 @@ from av.stream import Disposition
 from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 
+from .colour import to_rgb
 from .packets import UNSEEKABLE, full_schedule, sampled_schedule
 from .parallel import threads
 from .source import Pictures, Unreadable
 from .stills import turned
 
 STACKED_KEY = "stacked_alpha"  # A tag with the picture's size, on an MP4 that holds colour above alpha.
-
-# libswscale's flags. Its default shortcuts darken a picture by about a level on each trip through YUV.
-_BILINEAR, _BICUBIC, _FULL_CHROMA, _ACCURATE = 0x2, 0x4, 0x2000 | 0x4000, 0x40000
-EXACT = _BILINEAR | _FULL_CHROMA | _ACCURATE
 
 # Playlists are left out: one named clip.mp4 would make FFmpeg open whatever other files it lists.
 _CONTAINERS = "mov,matroska,avi,gif,apng,mpegts,mpeg,flv,asf,ogg,mxf,ivf,nut,yuv4mpegpipe,h264,hevc"
@@ -47,7 +44,6 @@ class Movie:
         self.schedule, self.timeline = schedule, schedule.timeline
         # AVI has no display times. A frame comes out a fixed number of packets after its own.
         self.delay = schedule.index(first.dts) if self.container == "avi" and first.dts is not None else 0
-        self.deep = first.format.components[0].bits > 8
         self.turn = _turn(first)
         self.stored_size = (max(1, round(first.width * aspect)), first.height)
         self.width, self.height = self.stored_size[::-1] if self.turn[0] else self.stored_size
@@ -60,14 +56,12 @@ class Movie:
             self.has_alpha = bool(self.stacked) or any(part.is_alpha for part in first.format.components)
 
     def pictures(self, indices: list[int], size: tuple[int, int], deep: bool) -> Pictures:
-        layout = (("rgb24", "rgba"), ("rgb48le", "rgba64le"))[deep and self.deep][self.has_alpha and not self.stacked]
         # The scaler knows nothing of alpha, so only opaque video changes size here.
-        width, height = (None, None) if self.has_alpha else size[::-1] if self.turn[0] else size
-        flags = EXACT if size == (self.width, self.height) else _BICUBIC | _FULL_CHROMA | _ACCURATE
+        size = self.stored_size if self.has_alpha else size[::-1] if self.turn[0] else size
         scaler = VideoReformatter()
         with closing(self._frames(indices)) as frames:
             for frame in frames:
-                pixels = scaler.reformat(frame, width, height, layout, interpolation=flags).to_ndarray()
+                pixels = to_rgb(scaler, frame, size, self.has_alpha and not self.stacked, deep)
                 if self.stacked:
                     alpha = pixels[len(pixels) // 2 :, :, 1:2]
                     pixels = np.concatenate([pixels[: len(alpha)], alpha], axis=2)[: self.height, : self.width]

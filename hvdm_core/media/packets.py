@@ -107,4 +107,6 @@ def _complete(scan: _Scan, container: InputContainer, stream: VideoStream) -> Sc
     elif stream.codec_context.has_b_frames and stream.duration:
         # A reordered packet carries another frame's duration, so the stream's end has the last word.
         last = min(last, max(0, stamps[0] + stream.duration - stamps[-1]) * tick)
-    return Schedule(stamps, fit_timeline(stamps * tick, last, tick, nominal), certain=True)
+    # FFmpeg rounds each of an APNG's delays before it adds them up.
+    rounding = tick * len(stamps) if container.format.name == "apng" else tick
+    return Schedule(stamps, fit_timeline(stamps * tick, last, rounding, nominal), certain=True)

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -63,6 +63,7 @@ def read_video(
     premultiplied: bool = False,
     memory_limit_gb: float = MEMORY_LIMIT_GB,
     dtype: torch.dtype = torch.float32,
+    progress: Callable[[int, int], None] | None = None,
 ) -> Clip:
     """Read a video, an animated or still image, or a folder of numbered frames.
 
@@ -72,9 +73,10 @@ def read_video(
     premultiplied: the file's colour is multiplied by its alpha. The result is always straight.
     memory_limit_gb: a larger result is refused before it is decoded.
     dtype: a float type for 0..1, or torch.uint8 for 0..255.
+    progress: called with the frames done and the total. It may raise to stop the read.
     """
     request = _Request(path, start, count, fps, size, premultiplied, dtype, memory_limit_gb)
-    (frames,) = request.chunks(request.info.frames)
+    (frames,) = request.chunks(request.info.frames, progress)
     return Clip(frames, request.info.fps)
 
 
@@ -142,7 +144,7 @@ class _Request:
                 "rate, or raise memory_limit_gb."
             )
 
-    def chunks(self, length: int) -> Iterator[Tensor]:
+    def chunks(self, length: int, progress: Callable[[int, int], None] | None = None) -> Iterator[Tensor]:
         info = self.info
         stored = self.source.timeline.stored(self.start, info.frames, self.fps)
         fresh = np.diff(stored, prepend=-1) > 0
@@ -154,11 +156,13 @@ class _Request:
                 # NumPy asks the kernel for huge pages, which makes filling fresh memory several times as fast.
                 memory = np.empty(math.prod(shape) * self.dtype.itemsize, np.uint8)
                 frames = torch.from_numpy(memory).view(self.dtype).view(shape)
-                for frame, is_fresh in zip(frames, fresh[first:], strict=False):
-                    if is_fresh:
+                for index, frame in enumerate(frames, first):
+                    if fresh[index]:
                         with _explained(self.path):
                             pixels = self._adjusted(next(pictures))
                     _store(pixels, frame)
+                    if progress:
+                        progress(index + 1, info.frames)
                 yield frames
 
     def _adjusted(self, pixels: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import math
 import os
 import re
 import tempfile
@@ -18,6 +19,7 @@ from torch import Tensor
 from ..errors import InputError
 from ..files import replacing
 from .alpha import Background, composite, premultiply, spread_colour
+from .colour import DEEP_WHITE
 from .formats import FORMATS, QUALITIES, Format
 from .job import Job
 from .timeline import exact_rate
@@ -117,6 +119,8 @@ def write_video(
         if error is source.error or isinstance(error, FileExistsError):
             raise
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+    if source.low < -0.5 or source.high > 2:
+        notes.append(f"The values ran from {source.low:.3g} to {source.high:.3g}, and were clipped to 0..1.")
     return Written(path, files, format, source.count, tuple(notes))
 
 
@@ -125,7 +129,7 @@ class _Frames:
 
     def __init__(self, frames: Tensor | Iterable[Tensor]) -> None:
         chunks = [frames] if isinstance(frames, Tensor | np.ndarray) else frames
-        self.count = 0
+        self.count, self.low, self.high = 0, 0.0, 1.0
         self.error: BaseException | None = None  # What the caller's own iterator raised.
         self.rest = (frame for chunk in chunks for frame in self._checked(torch.as_tensor(chunk)))
         first = next(self.rest, None)
@@ -147,7 +151,9 @@ class _Frames:
             for frame in self.frames:
                 if frame.shape != self.shape:
                     raise InputError(f"Frame {self.count} is {list(frame.shape)}, but the first is {list(self.shape)}.")
-                if frame.is_floating_point() and not frame.sum(dtype=torch.float32).isfinite():
+                low, high = map(float, frame.aminmax()) if frame.is_floating_point() else (0.0, 1.0)
+                self.low, self.high = min(self.low, low), max(self.high, high)
+                if not math.isfinite(high - low):
                     raise InputError(
                         f"Frame {self.count} holds NaN or infinite values, so nothing was saved. The step that made "
                         "the frames overflowed: run it in fp32 or bf16."
@@ -166,15 +172,18 @@ def _prepared(frame: Tensor, kind: Format, spread: bool, premultiplied: bool, ba
         if not has_alpha or (kind.alpha and not spread and not premultiplied):
             return frame.cpu().contiguous().numpy()
         frame = frame / 255
-    white = 65535 if kind.deep else 255
+    white, opaque = (DEEP_WHITE, 65535) if kind.deep else (255, 255)
     frame = frame.float().clamp(0, 1)
     if has_alpha and not kind.alpha:
         frame = composite(frame, background)[..., :3]
     elif has_alpha and premultiplied:
         frame = premultiply(frame)
     elif has_alpha and spread:
-        frame[..., 3].mul_(white).round_().div_(white)  # A pixel that will be stored as clear counts as clear.
+        # A pixel that will be stored as clear counts as clear.
+        frame[..., 3].masked_fill_(frame[..., 3] < 0.5 / (1023 if kind.deep else 255), 0)
         frame = spread_colour(frame)
+    if kind.deep and frame.shape[-1] == 4:
+        frame[..., 3] *= opaque / white
     return frame.mul_(white).add_(0.5).cpu().numpy().astype(np.uint16 if kind.deep else np.uint8, order="C")
 
 
