@@ -49,7 +49,10 @@ def save(model: Model, path: str | Path, storage: Storage = "fp32", state: State
             tensors[key] = value.float() if storage == "fp32" else value.half()
     header = {"format": FORMAT_VERSION, "kind": model.kind, "config": asdict(model.config), "about": model.about}
     with replacing(Path(path)) as partial:
+        partial.touch()
+        mode = partial.stat().st_mode  # safetensors would leave it readable by its owner alone.
         save_file(tensors, partial, {_HEADER: json.dumps(header)})
+        partial.chmod(mode)
 
 
 def read_file(path: Path) -> Checkpoint | State:

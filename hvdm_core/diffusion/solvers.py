@@ -14,7 +14,7 @@ from torch import Tensor
 from ..errors import InputError
 
 Denoise = Callable[[Tensor, int], Tensor]
-OnStep = Callable[[int, Tensor], None]  # Given each step's index and its clean estimate. May raise to cancel.
+OnStep = Callable[[int, Tensor], object]  # Given each step's index and its clean estimate. May raise to cancel.
 
 
 def require_finite(values: Tensor, stage: str) -> Tensor:

@@ -17,7 +17,7 @@ from .transformer import AttentionFusion, ConcatFusion, SpaceTimeBlock, rotary
 from .triplane import Triplane
 from .wavelet import VolumeEncoder
 
-OnTile = Callable[[], None] | None  # Called after each tile of each window of each clip. May raise to cancel.
+OnTile = Callable[[], object] | None  # Called after each tile of each window of each clip. May raise to cancel.
 
 
 def to_patches(video: Tensor) -> Tensor:

@@ -81,10 +81,15 @@ class WindowCoder(nn.Module):
         variances, shapes = torch.linalg.eigh((spectra.mT @ spectra).double() / spectra.shape[1])
         best = variances.flatten().topk(len(self.basis))
         rate, index = best.indices // 192, best.indices % 192
-        self.basis.copy_((cosines[rate, :, None] * shapes[rate, :, index][:, None]).flatten(1))
+        basis = (cosines[rate, :, None] * shapes[rate, :, index][:, None]).flatten(1)
         # Weak components are lifted above the sampler's last noise level, yet stay weaker than the strong ones.
         deviations = best.values.clamp_min(best.values[0] * 1e-6 + 1e-12).sqrt()
-        self.gains.copy_(0.95 / self.basis.shape[1] ** 0.5 * (deviations[0] / deviations) ** 0.6)
+        gains = 0.95 / basis.shape[1] ** 0.5 * (deviations[0] / deviations) ** 0.6
+        # The three that carry a block's mean colour go first, since sampler previews read latent frame 0.
+        flatness = basis.view(len(basis), -1, 3).sum(1).norm(dim=1)
+        order = (flatness < flatness.topk(3).values[-1]).int().argsort(stable=True)
+        self.basis.copy_(basis[order])
+        self.gains.copy_(gains[order])
 
     def _unfold(self, x: Tensor) -> Tensor:
         return rearrange(x, "b h w (t d) -> b t h w d", t=self.window)

@@ -147,7 +147,7 @@ def generate(
     previous: Tensor | None = None,
     dynamics: float | None = None,
     seed: int = 0,
-    sampling: Sampling = Sampling(),  # noqa: B008 (frozen)
+    sampling: Sampling = Sampling(),
     on_step: OnStep | None = None,
 ) -> Iterator[Tensor]:
     """Exactly `frames` new frames, as chunks [T, H, W, 3] in 0..1 on the CPU.

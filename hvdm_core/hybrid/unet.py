@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import torch
-from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -36,7 +35,7 @@ class DenoiserConfig(Config):
     dynamics_levels: tuple[float, ...] = ()  # Measured dynamics at even steps of the dial, from its training set.
     latent_scale: float = 1.0  # It works on the autoencoder's latents times this.
     # For latents whose frame axis holds components (see coder.py): fold that axis into the channels, predict
-    # velocity inside, and give the noisy latent and the condition a gated path straight to the output.
+    # velocity inside, and give the noisy latent and the condition linear paths straight to the output.
     folded: bool = False
     schedule: Schedule = field(default_factory=Schedule)
 
@@ -111,8 +110,8 @@ class Denoiser(Model):
         self.out_norm = GroupNorm(_GROUPS, widths[0])
         self.out = _conv(config, widths[0], channels, ops)
         if config.folded:
-            self.carry = ops.Conv2d(channels, channels, 1, bias=False)
-            self.gates = ops.Linear(embedding, 4 * channels)
+            self.carry = ops.Conv2d(channels, channels, 3, padding=1, bias=False)
+            self.gates = ops.Linear(embedding, 2 * channels)
 
     def forward(
         self, latent: Tensor, timestep: Tensor, condition: Tensor | None = None, dynamics: Tensor | None = None
@@ -139,18 +138,19 @@ class Denoiser(Model):
             waves = torch.cos(dial * torch.arange(_DIAL_WIDTH, device=x.device) * (torch.pi / 4))
             embedding = embedding + self.embed_dynamics((waves * (dial >= 0)).to(self.dtype))
         embedding = F.silu(embedding)
-        height, width = x.shape[-2:]
-        both = pad_to(torch.cat([x, condition], 1), 1, 2 ** (len(self.config.widths) - 1)).to(self.dtype)
         if not self.config.folded:
-            out = self._unet(both.contiguous(memory_format=torch.channels_last_3d), embedding)
-            return out[..., :height, :width].float()
-        out = self._unet(both.flatten(1, 2).contiguous(memory_format=torch.channels_last), embedding)
-        x, condition = x.flatten(1, 2), condition.flatten(1, 2)
-        gates = rearrange(self.gates(embedding).float(), "b (path c) -> path b c 1 1", path=4)
-        out = (1 + gates[0]) * out[..., :height, :width] + gates[1] * x + gates[2] * condition
-        return (out + gates[3] * self.carry(condition.to(self.dtype))).unflatten(1, (LATENT_CHANNELS, -1))
+            return self._unet(x, condition, embedding)
+        # The network sees, and predicts, only what departs from a linear guess made from the condition.
+        signal, noise = self.config.schedule.mix(timestep, x)
+        carried = self.carry(condition.flatten(1, 2).to(self.dtype)).float()
+        guess = condition + carried.unflatten(1, (LATENT_CHANNELS, -1))
+        surprise = (x - signal * guess) * (noise.square() + 0.04).rsqrt()
+        gain, skip = self.gates(embedding).float().view(len(x), 2, LATENT_CHANNELS, -1, 1, 1).unbind(1)
+        return (1 + gain) * self._unet(surprise, condition, embedding) + skip * surprise - noise * guess
 
-    def _unet(self, x: Tensor, embedding: Tensor) -> Tensor:
+    def _unet(self, latent: Tensor, condition: Tensor, embedding: Tensor) -> Tensor:
+        x = pad_to(torch.cat([latent, condition], 1), 1, 2 ** (len(self.config.widths) - 1)).to(self.dtype)
+        x = (x.flatten(1, 2) if self.config.folded else x).movedim(1, -1).contiguous().movedim(-1, 1)
         skips = [self.stem(x)]
         for block in self.down:
             skips.append(block(skips[-1], embedding))
@@ -159,7 +159,8 @@ class Denoiser(Model):
             x = block(x, embedding)
         for block in self.up:
             x = block(x if block.resample else torch.cat([x, skips.pop()], 1), embedding)
-        return self.out(F.silu(self.out_norm(x)))
+        x = self.out(F.silu(self.out_norm(x)))
+        return x[..., : latent.shape[-2], : latent.shape[-1]].float().reshape(latent.shape)
 
     def require(self, kind: ConditionKind) -> None:
         """Refuse a condition that these weights were never taught."""

@@ -1,0 +1,42 @@
+"""The `hvdm` program. Each command is the `main` of a module here, which imports heavy libraries only when run."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from ..errors import InputError
+
+COMMANDS = {
+    "generate": "make a video from nothing, from a picture, or after a clip",
+    "animate": "make a transparent video from an RGBA picture and a prompt",
+    "reconstruct": "pass a video through an autoencoder",
+    "train": "train or fine-tune a model on a folder",
+    "prepare": "filter, split and caption transparent training data",
+    "evaluate": "score reconstructions or generated videos",
+    "convert": "turn a foreign checkpoint into our format, and say what it is",
+    "bench": "time the models and the media code",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    command, *arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    if command in ("-h", "--help"):
+        print("usage: hvdm COMMAND [--help]\n", *(f"  {name:<13}{text}" for name, text in COMMANDS.items()), sep="\n")
+        return 0
+    try:
+        if command not in COMMANDS:
+            raise InputError(f"Unknown command '{command}'. Choose from {', '.join(COMMANDS)}.")
+        _run(command, arguments)
+    except (InputError, OSError) as error:
+        print(f"hvdm: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _run(command: str, arguments: list[str]) -> None:
+    import tyro
+
+    function = import_module(f".{command}", __name__).main
+    tyro.cli(function, args=arguments, prog=f"hvdm {command}", config=(tyro.conf.FlagCreatePairsOff,))

@@ -1,0 +1,39 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+import tyro
+
+
+def main(
+    task: Literal["autoencoder", "denoiser", "tvae", "backbone", "amcm"],
+    /,
+    *,
+    data: Path,
+    out: Path,
+    preset: str = "starter",
+    config: Path | None = None,
+    steps: int | None = None,
+    save_every: int | None = None,
+    seed: int | None = None,
+    overrides: Annotated[tuple[str, ...], tyro.conf.arg(name="set", metavar="KEY=VALUE ...")] = (),
+) -> None:
+    """Train a model, and write OUT/model.safetensors. Run again on the same OUT to resume.
+
+    Args:
+        task: What to train.
+        data: A folder of videos, frame folders or pictures, at any depth.
+        out: The run's folder.
+        preset: tiny (seconds, for tests), starter or paper.
+        config: A YAML or JSON file of settings that change the preset.
+        steps: How many steps in all.
+        save_every: Steps between saves.
+        seed: Of the first weights, the data order and the noise.
+        overrides: Single settings, such as batch=8 model.width=128.
+    """
+    from ..training.loop import train
+    from ..training.settings import resolve
+    from ..training.tasks import task_class
+
+    named = {"steps": steps, "save_every": save_every, "seed": seed}
+    changes = [*overrides, *(f"{key}={value}" for key, value in named.items() if value is not None)]
+    print(f"Wrote {train(task, data, out, resolve(task_class(task).presets, preset, config, changes))}")

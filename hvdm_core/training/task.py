@@ -1,0 +1,104 @@
+"""What the loop needs of a task."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+
+from ..layers.model import Model
+from .data import Source
+from .settings import Settings
+
+Batch = dict[str, Tensor]
+Sampler = Callable[[np.random.Generator], Batch]  # One sample, from that generator alone. Picklable; runs in workers.
+
+
+@dataclass(frozen=True)
+class Run:
+    out: Path  # Caches go under `out / "cache"`.
+    device: torch.device
+    train: tuple[Source, ...]
+    validation: tuple[Source, ...]  # May be empty.
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Random numbers for one share of a batch. A sample's do not depend on how the batch was shared out."""
+
+    seed: int | None  # None leaves the device's generator as the loop set it, which a CUDA graph needs.
+    batch: int
+    rows: slice
+    device: torch.device
+
+    def restart(self) -> None:
+        if self.seed is not None:
+            torch.manual_seed(self.seed)
+
+    def normal(self, *shape: int) -> Tensor:
+        """[samples, *shape]."""
+        return torch.randn(self.batch, *shape, device=self.device)[self.rows]
+
+    def uniform(self, *shape: int) -> Tensor:
+        """[samples, *shape] in 0..1."""
+        return torch.rand(self.batch, *shape, device=self.device)[self.rows]
+
+
+class Task(nn.Module):
+    """Owns the model, the frozen parts that it needs, and the loss.
+
+    The constructor, `(settings, run)`, is called with torch seeded, and initialises the weights. Whatever
+    requires a gradient is trained, and must lie in `model`, which is what gets saved.
+    """
+
+    presets: ClassVar[Mapping[str, Any]]
+    needs_alpha: ClassVar[bool] = False
+    model: Model
+    sampler: Sampler
+
+    def __init__(self, settings: Any, run: Run) -> None:
+        super().__init__()
+        self.settings, self.run = settings, run
+
+    @classmethod
+    def min_frames(cls, settings: Any) -> int:
+        """Shorter clips are skipped."""
+        return 1
+
+    def fetch(self, batch: Batch) -> Batch:
+        """Collated samples -> what `forward` takes, on the device. It may look up caches and copy from the CPU."""
+        return {key: value.to(self.run.device, non_blocking=True) for key, value in batch.items()}
+
+    def forward(self, batch: Batch, draws: Draws) -> Batch:
+        """Means over the batch, by name; `loss` is minimised. Runs under autocast, and never waits for the GPU."""
+        raise NotImplementedError
+
+    def describe(self) -> None:
+        """Add to `model.about` whatever depends on the weights that are about to be exported."""
+
+    def validate(self) -> tuple[dict[str, float], dict[str, Tensor]]:
+        """Scores, and sample videos [T, H, W, 3] in 0..1. Called without gradients, on the exported weights."""
+        return {}, {}
+
+
+class _Numbered(Dataset[Batch]):
+    def __init__(self, sampler: Sampler, seed: int) -> None:
+        self.sampler, self.seed = sampler, seed
+
+    def __getitem__(self, number: int) -> Batch:
+        return self.sampler(np.random.default_rng([self.seed, number]))
+
+
+def batches(sampler: Sampler, settings: Settings, numbers: Any, device: torch.device) -> DataLoader[Batch]:
+    """A batch for each list in `numbers`. Sample n is the same whenever and wherever it is drawn."""
+    return DataLoader(
+        _Numbered(sampler, settings.seed),
+        batch_sampler=numbers,
+        num_workers=settings.workers,
+        pin_memory=device.type == "cuda",
+        generator=torch.Generator(),  # Or starting the loader would draw from the global one.
+    )
