@@ -183,11 +183,12 @@ def index_folder(
     needs_alpha: bool = False,
     cache: Path | None = None,
     exclude: Path | None = None,
+    frame_folders: bool = True,
 ) -> Index:
     """Find every usable clip and still under `folder`, in a stable order.
 
     `cache` is a JSON file that spares later calls from opening unchanged files. `exclude` is a folder to stay out
-    of, such as a run's output, whose samples must not become its data.
+    of, such as a run's output, whose samples must not become its data. Without `frame_folders`, every picture is a still.
     """
     folder = Path(folder).expanduser().absolute()
     if not folder.is_dir():
@@ -197,7 +198,7 @@ def index_folder(
 
     def is_clip(name: str, pictures: list[str]) -> bool:
         # Numbered pictures are frames if they are stills of one size; at the top, only if a clip is asked for.
-        if name == "." and min_frames == 1:
+        if not frame_folders or (name == "." and min_frames == 1):
             return False
         sample = {picture: [picture] for picture in pictures[:: max(1, len(pictures) // 3)]}
         shapes = {tuple(f["properties"][:3]) for f in prober.facts(sample, quiet=True).values() if "properties" in f}

@@ -73,8 +73,8 @@ def list_folder(folder: Path, is_clip: Callable[[str, list[str]], bool], exclude
                 texts.append(name)
             elif suffix in TABLE_SUFFIXES:
                 listing.tables.append(name)
-            elif entry.name.lower().endswith(".sheet.json"):
-                continue  # The atlas of a sprite sheet.
+            elif entry.name.lower().endswith(".sheet.json") or entry.name == "prepare.log":
+                continue  # Our own: the atlas of a sprite sheet, and what `hvdm prepare` left out.
             elif suffix in {".xlsx", ".xls", ".ods", ".numbers", ".json"}:
                 listing.skipped.append((name, "not read: if it holds captions, save it as .csv or .jsonl"))
             else:

@@ -1,0 +1,1 @@
+"""Metrics, their reports, and the benchmark."""

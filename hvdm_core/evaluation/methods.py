@@ -1,0 +1,96 @@
+"""The things that can be scored: our models, and folders of anyone's results."""
+
+import hashlib
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from ..checkpoints import load, locate
+from ..errors import InputError
+from ..hybrid import pipeline as hybrid
+from ..layers.model import Model
+from ..media import composite
+from ..training.data import index_folder
+from .clips import Window
+from .protocol import Protocol
+from .scoring import FVD_BACKGROUND, Method, RealClips
+
+
+def _about(path: str, model: Model) -> dict[str, Any]:
+    """Enough to tell later which weights were scored."""
+    found, digest = locate(path), hashlib.sha256()
+    for file in [found] if found.is_file() else sorted(filter(Path.is_file, found.rglob("*"))):
+        with file.open("rb") as stream:
+            while block := stream.read(1 << 20):
+                digest.update(block)
+    about = {"path": path, "sha256": digest.hexdigest(), "precision": str(model.dtype).removeprefix("torch.")}
+    if "settings" in model.about:
+        about |= {"steps": model.about.get("steps"), "ema": model.about["settings"].get("ema")}
+    return about
+
+
+def autoencoder_method(path: str, device: torch.device, precision: str = "auto") -> Method:
+    model = load(path, device, precision, kind="autoencoder")
+    return Method(
+        "reconstruction",
+        lambda number, window, frames: torch.cat(list(hybrid.reconstruct(model, [frames]))),
+        {"autoencoder": _about(path, model)},
+    )
+
+
+def denoiser_method(
+    autoencoder: str,
+    denoiser: str,
+    sampling: hybrid.Sampling,
+    protocol: Protocol,
+    device: torch.device,
+    precision: str = "auto",
+) -> Method:
+    """Unconditional clips. Past the first window, each follows the one before."""
+    coder = load(autoencoder, device, precision, kind="autoencoder")
+    model = load(denoiser, device, precision, kind="denoiser")
+
+    def make(number: int, window: Window, frames: Tensor) -> Tensor:
+        size, seed = (protocol.size, protocol.size), protocol.seed + number
+        return torch.cat(list(hybrid.generate(coder, model, len(frames), size=size, seed=seed, sampling=sampling)))
+
+    about = {"autoencoder": _about(autoencoder, coder), "denoiser": _about(denoiser, model)}
+    return Method("generation", make, about | {"sampling": asdict(sampling)})
+
+
+def folder_method(
+    task: Literal["reconstruction", "generation", "animation"],
+    folder: Path,
+    real: RealClips,
+    protocol: Protocol,
+    alpha: bool = False,
+) -> Method:
+    """Finished results. Generated clips give their first frames; the others pair with the real clip of their name."""
+    index = index_folder(folder, min_frames=protocol.frames, needs_alpha=alpha)
+    by_name = {index.name(source.path).removesuffix(source.path.suffix): source for source in index.sources}
+    by_name |= {index.name(source.path): source for source in index.sources}
+    partners = {}
+    for source in () if task == "generation" else real.sources:
+        name = real.index.name(source.path)
+        if not (partner := by_name.get(name) or by_name.get(name.removesuffix(source.path.suffix))):
+            wanted = f"{protocol.frames} frames or more{' and alpha' * alpha}"
+            raise InputError(f"{folder} has no result for {name}. It needs that name, with any suffix, and {wanted}.")
+        if not protocol.first_frames and partner.frames != source.frames:
+            raise InputError(
+                f"{name} has {source.frames} frames and its result has {partner.frames}. Give results of the same "
+                "length, or score the beginnings with --first-frames."
+            )
+        partners[source] = partner
+    # Not the first by name: a class-conditional model's files are often named by class.
+    shuffled = sorted(index.sources, key=lambda source: source.digest)
+
+    def make(number: int, window: Window, frames: Tensor) -> Tensor:
+        source, start = (partners[window.source], window.start) if partners else (shuffled[number], 0)
+        result = Window(source, start, len(frames)).read(protocol.size)
+        return result if alpha else composite(result, FVD_BACKGROUND)
+
+    about = {"path": str(index.folder), "fingerprint": index.fingerprint, "skipped_files": len(index.skipped)}
+    return Method(task, make, {"results": about}, alpha, None if partners else len(shuffled))
