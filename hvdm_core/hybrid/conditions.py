@@ -67,4 +67,4 @@ def measure_dynamics(autoencoder: HybridAutoencoder, video: Tensor) -> float:
 
 def to_dial(levels: tuple[float, ...], change: float | np.ndarray) -> np.ndarray:
     """A measured change's rank among the training set's `levels`, 0..1."""
-    return np.interp(change, levels, np.linspace(0, 1, len(levels)))
+    return np.asarray(np.interp(change, levels, np.linspace(0, 1, len(levels))))

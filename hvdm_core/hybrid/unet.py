@@ -12,6 +12,8 @@ from ..diffusion.schedule import Schedule
 from ..errors import InputError
 from ..layers.basic import GroupNorm, sinusoid
 from ..layers.model import Model, Operations
+from ..layers.replay import Recorded
+from ..layers.winograd import with_winograd
 from .autoencoder import require_latent
 from .config import LATENT_CHANNELS
 from .tiling import pad_to
@@ -46,7 +48,7 @@ class DenoiserConfig(Config):
 
 
 def _conv(config: DenoiserConfig, before: int, after: int, ops: Operations) -> nn.Module:
-    return (ops.Conv2d if config.folded else ops.Conv3d)(before, after, 3, padding=1)
+    return (ops.Conv2d if config.folded else with_winograd(ops.Conv3d))(before, after, 3, padding=1)
 
 
 def _resample(x: Tensor, direction: str) -> Tensor:
@@ -112,6 +114,8 @@ class Denoiser(Model):
         if config.folded:
             self.carry = ops.Conv2d(channels, channels, 3, padding=1, bias=False)
             self.gates = ops.Linear(embedding, 2 * channels)
+        # A host moves and patches weights at each call, which a recording would miss.
+        self.recorded = Recorded() if ops is nn else None
 
     def forward(
         self, latent: Tensor, timestep: Tensor, condition: Tensor | None = None, dynamics: Tensor | None = None
@@ -124,11 +128,16 @@ class Denoiser(Model):
         self._check(latent, condition, dynamics)
         x, timestep = latent.to(self.device, torch.float32), timestep.to(self.device).expand(len(latent))
         condition = torch.zeros_like(x) if condition is None else condition.to(x).expand_as(x)
-        out = self.predict(x, timestep, condition, dynamics)
-        if self.config.folded:
-            signal, noise = self.config.schedule.mix(timestep, x)
-            out = signal * out + noise * x
+        inputs = (x, timestep, condition) + (() if dynamics is None else (dynamics.to(x).expand(len(x)),))
+        out = self.recorded(self, Denoiser._noise, *inputs) if self.recorded else self._noise(*inputs)
         return out.to(latent.device).contiguous()
+
+    def _noise(self, x: Tensor, timestep: Tensor, condition: Tensor, dynamics: Tensor | None = None) -> Tensor:
+        out = self.predict(x, timestep, condition, dynamics)
+        if not self.config.folded:
+            return out
+        signal, noise = self.config.schedule.mix(timestep, x)
+        return signal * out + noise * x
 
     def predict(self, x: Tensor, timestep: Tensor, condition: Tensor, dynamics: Tensor | None) -> Tensor:
         """The bare network, on float32 inputs on its device: velocity if `config.folded`, else noise."""

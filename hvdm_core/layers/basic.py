@@ -9,14 +9,23 @@ from torch.nn import functional as F
 from .model import Operations
 
 _CUDA_GRID = 65535  # Fused attention kernels launch one block for each sequence, and a grid side ends here.
+_CACHED_SCORES = 2**21
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """Fused attention. query [B, N, heads, D], key and value [B, M, heads, D] -> [B, N, heads * D]."""
+    """Attention. query [B, N, heads, D], key and value [B, M, heads, D] -> [B, N, heads * D]."""
     if query.is_cuda and len(query) > _CUDA_GRID:
         parts = zip(*(x.split(_CUDA_GRID) for x in (query, key, value)), strict=True)
         return torch.cat([attend(*part) for part in parts])
-    out = F.scaled_dot_product_attention(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2))
+    query, key, value = (x.transpose(1, 2) for x in (query, key, value))
+    scores = query.shape[2] * key.shape[2]
+    if query.device.type == "cpu" and query.dtype == torch.bfloat16 and scores <= 8 * _CACHED_SCORES:
+        # The CPU's fused kernel runs bf16 no faster than float32; plain products, a few heads at a time, do.
+        size = max(1, _CACHED_SCORES // scores)
+        heads = (x.flatten(0, 1).contiguous().split(size) for x in (query * query.shape[-1] ** -0.5, key, value))
+        out = torch.cat([(q @ k.mT).softmax(-1) @ v for q, k, v in zip(*heads, strict=True)]).view(query.shape)
+    else:
+        out = F.scaled_dot_product_attention(query, key, value)
     return out.transpose(1, 2).flatten(2)
 
 

@@ -1,10 +1,12 @@
 """CUDA graphs, for work made of so many small kernels that launching them costs more than running them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
+from weakref import proxy
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
 class Replayed:
@@ -40,3 +42,27 @@ class Replayed:
         with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
             result = self.function(*inputs)
         return graph, inputs, result
+
+
+class Recorded:
+    """A frozen model's method on a GPU, replayed for as long as the same weights meet the same shapes."""
+
+    def __init__(self) -> None:
+        self.slots: list[dict[str, Any]] = []
+        self.stamp: Any = None
+        self.replayed: Replayed | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recorded, ()  # A copy of the model records for itself.
+
+    def __call__(self, model: nn.Module, method: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+        self.slots = self.slots or [module._parameters for module in model.modules() if module._parameters]
+        weights = [weight for slot in self.slots for weight in slot.values() if weight is not None]
+        if not all(x.is_cuda and not x.requires_grad for x in (*tensors, *weights)):
+            self.replayed = None
+            return method(model, *tensors)
+        stamp = (tensors[0].shape, torch.is_inference_mode_enabled(), [weight.data_ptr() for weight in weights])
+        if self.replayed is None or stamp != self.stamp:
+            self.stamp, self.replayed = stamp, Replayed(partial(method, proxy(model)))
+        with torch.cuda.device(tensors[0].device):
+            return self.replayed(*tensors).clone()

@@ -92,6 +92,7 @@ class ClipSampler:
         travel = rng.normal(size=2) * rng.choice([0.2, 0.5, 1.2]) * len(order) * (rng.random() < config.pan)
         travel = travel.clip(-room, room)
         corners = np.linspace(0, travel, len(order)) + np.round(rng.uniform(0, room - abs(travel))) - travel.clip(max=0)
+        corners = corners.clip(0, room)
         clip = torch.stack([_between(video[i], corner, side) for i, corner in zip(order, corners, strict=True)])
         if side == config.size:
             return clip
