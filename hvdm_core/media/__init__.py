@@ -1,6 +1,6 @@
 """The one reader and the one writer of video and pictures. Frames are [T, H, W, 3 or 4] in 0..1, straight alpha."""
 
-from .alpha import composite, premultiply, resize, spread_colour, unpremultiply
+from .alpha import backdrop, composite, cover, premultiply, resize, spread_colour, unpremultiply
 from .folders import is_frame_folder
 from .formats import FORMATS, QUALITIES
 from .reader import (
@@ -26,8 +26,10 @@ __all__ = [
     "Clip",
     "VideoInfo",
     "Written",
+    "backdrop",
     "check_destination",
     "composite",
+    "cover",
     "is_frame_folder",
     "premultiply",
     "probe_video",

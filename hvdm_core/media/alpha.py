@@ -76,6 +76,15 @@ def resize(frames: Tensor, width: int, height: int) -> Tensor:
     return _in_batches(lambda batch: scale(batch, "bicubic").clamp(0, 1), frames, height, width)
 
 
+def cover(frames: Tensor, width: int, height: int) -> Tensor:
+    """Scale to fill the size, keeping the shape and cropping what sticks out evenly."""
+    rows, columns = frames.shape[-3:-1]
+    scale = min(columns / width, rows / height)
+    keep_rows, keep_columns = max(1, round(height * scale)), max(1, round(width * scale))
+    top, left = (rows - keep_rows) // 2, (columns - keep_columns) // 2
+    return resize(frames[..., top : top + keep_rows, left : left + keep_columns, :], width, height)
+
+
 def composite(rgba: Tensor, background: Background = "black") -> Tensor:
     """Lay frames over a background.
 
@@ -83,7 +92,7 @@ def composite(rgba: Tensor, background: Background = "black") -> Tensor:
     The result is RGB, or RGBA when the background has alpha too.
     """
     if not isinstance(background, Tensor):
-        background = _backdrop(background, *rgba.shape[-3:-1])
+        background = backdrop(background, *rgba.shape[-3:-1])
     if rgba.shape[-1] == 3:
         return rgba
     background = background.to(rgba)
@@ -92,7 +101,8 @@ def composite(rgba: Tensor, background: Background = "black") -> Tensor:
     return unpremultiply(premultiply(rgba) + premultiply(background) * (1 - rgba[..., 3:]))
 
 
-def _backdrop(background: str | Sequence[float], height: int, width: int) -> Tensor:
+def backdrop(background: str | Sequence[float], height: int, width: int) -> Tensor:
+    """A background as a tensor that broadcasts to [height, width, 3]."""
     if not isinstance(background, str):
         return torch.tensor(background)
     name = background.strip().lower()
@@ -119,5 +129,7 @@ def _in_batches(change: Callable[[Tensor], Tensor], frames: Tensor, height: int,
     step = max(1, _BATCH_PIXELS // (flat.shape[1] * flat.shape[2])) if flat.is_cpu else 16
     for first in range(0, len(flat), step):
         batch = flat[first : first + step].float()
-        result[first : first + step] = change(batch) if flat.is_floating_point() else (change(batch / 255) * 255).round()
+        result[first : first + step] = (
+            change(batch) if flat.is_floating_point() else (change(batch / 255) * 255).round()
+        )
     return result.reshape(*frames.shape[:-3], *result.shape[1:])

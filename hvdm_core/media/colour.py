@@ -1,5 +1,7 @@
 """Between a codec's pixels and RGB, through libswscale, around its shortcuts."""
 
+from contextlib import suppress
+
 import av
 import numpy as np
 from av.video.reformatter import ColorRange, VideoReformatter
@@ -30,7 +32,6 @@ def to_rgb(
         full = frame.color_range == ColorRange.JPEG or frame.format.name.startswith("yuvj")
         colour["src_colorspace"] = _MATRICES.get(frame.colorspace, _BT601)
         colour["src_color_range"] = ColorRange.JPEG if full else ColorRange.MPEG
-        colour["dst_color_range"] = ColorRange.JPEG
     pixels = scaler.reformat(frame, *size, _PACKED[deep][alpha], interpolation=flags, **colour).to_ndarray()
     return _stretched(pixels, bits, full) if deep and yuv else pixels
 
@@ -46,8 +47,16 @@ def _stretched(pixels: np.ndarray, bits: int, full_range: bool) -> np.ndarray:
 
 def from_rgb(scaler: VideoReformatter, pixels: np.ndarray, layout: str) -> av.VideoFrame:
     """[H, W, 3 or 4] -> a frame in `layout`; if that is YUV, then BT.709 in the limited range."""
-    frame = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), _PACKED[pixels.itemsize - 1][pixels.shape[2] - 3])
+    frame = av.VideoFrame.from_numpy_buffer(
+        np.ascontiguousarray(pixels), _PACKED[pixels.itemsize - 1][pixels.shape[2] - 3]
+    )
     if not layout.startswith("yuv"):
         return scaler.reformat(frame, format=layout)
     flags = _BICUBIC | _FULL_CHROMA | _ACCURATE
-    return scaler.reformat(frame, None, None, layout, None, BT709, flags, ColorRange.JPEG, ColorRange.MPEG)
+    frame = scaler.reformat(frame, None, None, layout, None, BT709, flags, ColorRange.JPEG, ColorRange.MPEG)
+    if layout.startswith("yuva"):  # libswscale adds one to every alpha above a half.
+        plane = np.frombuffer(frame.planes[3], pixels.dtype).reshape(len(pixels), -1)  # type: ignore[call-overload]
+        plane[:, : frame.width] = pixels[..., 3] >> (8 * pixels.itemsize - frame.format.components[3].bits)
+    with suppress(AttributeError):  # ProRes repeats these in each frame. Older PyAV can tag only the stream.
+        frame.color_primaries = frame.color_trc = BT709
+    return frame

@@ -67,6 +67,7 @@ def _h264(job: Job, frames: Iterable[np.ndarray], tags: dict[str, str]) -> None:
     if job.quality == "lossless":
         job.notes.append("Few players open lossless H.264, so its finest common setting was used.")
     options = {"crf": str(job.setting(24, 15, 10, 1)), "preset": "veryfast" if job.quality == "small" else "faster"}
+    options["x264-params"] = "cpu-independent=1"  # Else the same frames give a different file each time.
     _encode(job, frames, "mp4", "libx264", "yuv420p", options, tags)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
+from itertools import dropwhile, tee
 from pathlib import Path
 
 import av
@@ -21,27 +22,33 @@ STACKED_KEY = "stacked_alpha"  # A tag with the picture's size, on an MP4 that h
 
 # Playlists are left out: one named clip.mp4 would make FFmpeg open whatever other files it lists.
 _CONTAINERS = "mov,matroska,avi,gif,apng,mpegts,mpeg,flv,asf,ogg,mxf,ivf,nut,yuv4mpegpipe,h264,hevc"
+_OPTIONS = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own two skip the alpha without a word.
 
 
 class Movie:
     def __init__(self, path: Path, thorough: bool) -> None:
         """With `thorough`, read every time stamp unless the header confirms that the rate is even."""
-        self.path = path
+        self.path, self.options = path, _OPTIONS
         with self._open() as (container, stream):
             self.container = container.format.name
             tags = {key.lower(): value for key, value in (container.metadata | stream.metadata).items()}
             self.decoder = _ALPHA_DECODERS.get(stream.codec_context.name) if tags.get("alpha_mode") == "1" else None
             aspect = stream.sample_aspect_ratio or 1
-            first = next(self._decode(container, stream, 1), None)
+            # These headers say all that the decoder needs, so later opens can skip FFmpeg's trial decoding.
+            described = "mov" in self.container or ("matroska" in self.container and not stream.has_b_frames)
+            for_picture, for_times = tee(container.demux(stream))
+            first = next(self._decode(stream, for_picture, 1), None)
+            del for_picture  # Or it would hold on to every packet that the scan reads.
             if first is None:
                 raise Unreadable("none of its frames can be decoded")
-        with self._open() as opened:
-            schedule = sampled_schedule(*opened)
+            schedule = sampled_schedule(container, stream, for_times)
         if schedule is None or (thorough and not schedule.certain):
             with self._open() as opened:
                 schedule = full_schedule(*opened)
         self.schedule, self.timeline = schedule, schedule.timeline
+        if described:
+            self.options = _OPTIONS | {"probesize": "32", "formatprobesize": "1048576"}
         # AVI has no display times. A frame comes out a fixed number of packets after its own.
         self.delay = schedule.index(first.dts) if self.container == "avi" and first.dts is not None else 0
         self.turn = _turn(first)
@@ -69,8 +76,7 @@ class Movie:
 
     @contextmanager
     def _open(self) -> Iterator[tuple[InputContainer, VideoStream]]:
-        options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
-        with av.open(str(self.path), container_options=options, metadata_errors="ignore") as container:
+        with av.open(str(self.path), container_options=self.options, metadata_errors="ignore") as container:
             streams = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
             if not streams:
                 raise Unreadable("it holds no video, only sound or other data")
@@ -78,14 +84,14 @@ class Movie:
                 raise Unreadable("its video codec is one that FFmpeg cannot decode")
             yield container, streams[0]
 
-    def _decode(self, container: InputContainer, stream: VideoStream, cores: int) -> Iterator[av.VideoFrame]:
+    def _decode(self, stream: VideoStream, packets: Iterator[av.Packet], cores: int) -> Iterator[av.VideoFrame]:
         decoder = stream.codec_context
         if self.decoder:
             decoder = av.CodecContext.create(self.decoder, "r")  # type: ignore[assignment]
             decoder.colorspace, decoder.color_range = stream.colorspace, stream.color_range
         if not decoder.is_open:
             decoder.thread_type, decoder.thread_count = "AUTO", cores
-        for packet in container.demux(stream):
+        for packet in packets:
             if packet.size:
                 yield from decoder.decode(packet)
         yield from decoder.decode(None)
@@ -93,11 +99,15 @@ class Movie:
     def _numbered(self, start: int) -> Generator[tuple[int, av.VideoFrame], None, None]:
         """Frames with their stored index, from a key frame at or near `start`."""
         with self._open() as (container, stream):
+            packets: Iterator[av.Packet] = container.demux(stream)
             if start:
                 container.seek(int(self.schedule.stamps[start]), stream=stream)
+                packets = dropwhile(lambda packet: not packet.is_keyframe, packets)
             index = -1
-            for frame in self._decode(container, stream, threads()):
+            for frame in self._decode(stream, packets, threads()):
                 stamp = frame.dts if self.container == "avi" else frame.pts
+                if stamp is None and index < 0 < start:
+                    return  # There is no telling where the seek landed.
                 index = index + 1 if stamp is None else self.schedule.index(stamp) - self.delay
                 if frame.is_corrupt:
                     raise Unreadable(f"its frame {index} is damaged")
@@ -109,7 +119,7 @@ class Movie:
             with closing(self._numbered(target)) as decoded:
                 index, frame = next(decoded, (None, None))
                 # A seek goes by decoding order, or by a coarse index, and can land late.
-                if target and (index is None or index > indices[0] or frame is None or not frame.key_frame):
+                if target and (index is None or index > indices[0]):
                     target, back = max(0, target - back), back * 4
                     continue
                 if index is None or frame is None:

@@ -10,9 +10,9 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from .source import Unreadable
-from .timeline import Timeline, fit_timeline, rate_through
+from .timeline import Timeline, fit_timeline, rate_through, steady_rate
 
-UNSEEKABLE = ("gif", "apng", "h264", "hevc")  # Containers with no index, or whose frames all build on the first.
+UNSEEKABLE = ("gif", "apng", "mpeg", "h264", "hevc")  # Their frames or time stamps depend on all that came before.
 _SAMPLE_PACKETS, _SAMPLE_BYTES = 120, 4 << 20
 _REORDER = 16  # Packets come in decoding order, so the last few of a sample have gaps between them.
 
@@ -32,10 +32,10 @@ class Schedule:
 
 
 class _Scan:
-    """The time stamps of the packets from where the container stands."""
+    """The time stamps of a run of packets."""
 
-    def __init__(self, container: InputContainer, stream: VideoStream) -> None:
-        self.packets: Iterator[av.Packet] = container.demux(stream)
+    def __init__(self, container: InputContainer, stream: VideoStream, packets: Iterator[av.Packet]) -> None:
+        self.packets = packets
         self.by_dts, self.vp8 = container.format.name == "avi", stream.codec_context.name == "vp8"
         self.durations: dict[int, int] = {}
         self.hidden = 0
@@ -64,15 +64,15 @@ class _Scan:
         return np.sort(np.fromiter(self.durations, np.int64))
 
 
-def sampled_schedule(container: InputContainer, stream: VideoStream) -> Schedule | None:
+def sampled_schedule(container: InputContainer, stream: VideoStream, packets: Iterator[av.Packet]) -> Schedule | None:
     """From the start and the end alone, so that a long file costs no more than a short one. None if they disagree."""
-    head = _Scan(container, stream)
+    head = _Scan(container, stream, packets)
     if head.run(sample=container.format.name not in UNSEEKABLE and container.duration is not None):
         return _complete(head, container, stream)
     tick = float(stream.time_base or 1)
     first = head.stamps[:-_REORDER]
     container.seek(int(first[0] + (container.duration or 0) / av.time_base / tick), stream=stream)
-    tail = _Scan(container, stream)
+    tail = _Scan(container, stream, container.demux(stream))
     tail.run(sample=False)
     if not tail.durations:
         return None
@@ -91,7 +91,7 @@ def sampled_schedule(container: InputContainer, stream: VideoStream) -> Schedule
 
 
 def full_schedule(container: InputContainer, stream: VideoStream) -> Schedule:
-    scan = _Scan(container, stream)
+    scan = _Scan(container, stream, container.demux(stream))
     scan.run(sample=False)
     return _complete(scan, container, stream)
 
@@ -103,7 +103,7 @@ def _complete(scan: _Scan, container: InputContainer, stream: VideoStream) -> Sc
     last = scan.durations[stamps[-1]] * tick
     nominal: Fraction | None = stream.guessed_rate
     if container.format.name in ("gif", "apng"):  # These state no rate, only each frame's delay.
-        nominal = None
+        nominal = steady_rate(np.array(list(scan.durations.values())) * tick) if tick >= 1e-3 else None
     elif stream.codec_context.has_b_frames and stream.duration:
         # A reordered packet carries another frame's duration, so the stream's end has the last word.
         last = min(last, max(0, stamps[0] + stream.duration - stamps[-1]) * tick)

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageSequence
 
 from .source import Pictures, Unreadable
-from .timeline import Timeline, exact_rate, fit_timeline
+from .timeline import Timeline, fit_timeline, steady_rate
 
 IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".jfif", ".webp", ".tif", ".tiff", ".bmp", ".tga", ".avif"})
 _PILLOW_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "TIFF", "BMP", "TGA", "AVIF")
@@ -134,8 +134,7 @@ class PillowAnimation:
             np.asarray(frame.getchannel("A")).min() < 255 for frame in ImageSequence.Iterator(image)
         )
         seconds = np.array([ms if ms > 1 else 100 for ms in _webp_durations(path)]) / 1000  # 0 plays as 100 ms.
-        nominal = exact_rate(1 / seconds[0]) if np.ptp(seconds) == 0 and len(seconds) > 2 else None
-        self.timeline = fit_timeline(np.cumsum(seconds) - seconds, seconds[-1], 1e-3, nominal)
+        self.timeline = fit_timeline(np.cumsum(seconds) - seconds, seconds[-1], 1e-3, steady_rate(seconds))
 
     def pictures(self, indices: list[int], size: tuple[int, int], deep: bool) -> Pictures:
         with open_image(self.path) as image:

@@ -42,6 +42,11 @@ def exact_rate(fps: float | Fraction) -> Fraction:
     return Fraction(fps).limit_denominator(1000)
 
 
+def steady_rate(delays: np.ndarray) -> Fraction | None:
+    """The rate of an animation whose frames all state one delay, in seconds."""
+    return exact_rate(1 / delays[0]) if len(delays) > 2 and delays[0] and not np.ptp(delays) else None
+
+
 def fit_timeline(times: np.ndarray, last: float, tick: float, nominal: Fraction | None = None) -> Timeline:
     """Fit frames that start at `times` (seconds, strictly ascending), of which the final one stays for `last`.
 
@@ -51,6 +56,8 @@ def fit_timeline(times: np.ndarray, last: float, tick: float, nominal: Fraction 
     if len(times) == 1:
         return Timeline.even(1, nominal or (exact_rate(1 / last) if last else None))
     gaps = np.diff(times)
+    if np.allclose(gaps * 100, np.rint(gaps * 100), rtol=0, atol=1e-6) and abs(np.ptp(gaps) - 0.01) < 1e-6:
+        tick = max(tick, 0.01)  # Once a GIF, whose delays of 3, 4, 3 hundredths mean an even 30 frames a second.
     shortest = min(gaps.min(), last) if last > gaps.min() / 4 + tick else gaps.min()
     unit = np.append(gaps, shortest)
     unit = unit[unit < shortest + min(1.5 * tick, 0.6 * shortest) + 1e-9].mean()
@@ -66,7 +73,10 @@ def _on_a_grid(
         if parts > 1 and parts / unit > 61:
             break
         # A long hold magnifies the error in `unit`, so the round rates next to it get a try too.
-        for guess in (parts / unit, *(r for r in _round_rates(parts / unit, nominal) if abs(r * unit / parts - 1) < 0.1)):
+        for guess in (
+            parts / unit,
+            *(r for r in _round_rates(parts / unit, nominal) if abs(r * unit / parts - 1) < 0.1),
+        ):
             steps = np.rint(np.diff(times) * float(guess))
             if steps.min() < 1:
                 continue
@@ -91,7 +101,8 @@ def rate_through(times: np.ndarray, slots: np.ndarray, tick: float, nominal: Fra
 def _round_rates(measured: float, nominal: Fraction | None) -> list[Fraction]:
     near = [Fraction(measured).limit_denominator(most) for most in (1, 2, 10, 100, 100_000)]
     broadcast = Fraction(round(measured * 1.001) * 1000, 1001) if measured > 20 else None
-    return [rate for rate in (nominal, near[0], broadcast, *near[1:]) if rate]
+    usual = Fraction(min((12, 15, 24, 25, 30, 50, 60), key=lambda rate: abs(rate - measured)))
+    return [rate for rate in (nominal, usual, near[0], broadcast, *near[1:]) if rate]
 
 
 def _near_a_grid(times: np.ndarray) -> tuple[Fraction, np.ndarray]:

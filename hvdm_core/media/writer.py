@@ -116,7 +116,7 @@ def write_video(
             kind.encode(job)
             files = _publish(job.path, path, overwrite)
     except (OSError, av.FFmpegError) as error:
-        if error is source.error or isinstance(error, FileExistsError):
+        if error is source.error or (isinstance(error, FileExistsError) and os.path.isdir(path.parent)):
             raise
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
     if source.low < -0.5 or source.high > 2:
