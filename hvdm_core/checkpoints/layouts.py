@@ -7,12 +7,23 @@ from typing import Any
 from ..hybrid.autoencoder import HybridAutoencoder
 from ..hybrid.config import AutoencoderConfig
 from ..hybrid.unet import Denoiser, DenoiserConfig
-from . import hvdm_published
+from ..transparent.amcm import AMCM, AMCMConfig
+from ..transparent.backbone import Backbone, BackboneConfig
+from ..transparent.tvae import TVAE, TVAEConfig
+from . import animate_anything, hvdm_published, transparent_vaes
 from .format import Checkpoint, State
 
 KINDS: dict[str, tuple[Any, Any]] = {  # The model's class, and its config's.
     "autoencoder": (HybridAutoencoder, AutoencoderConfig),
     "denoiser": (Denoiser, DenoiserConfig),
+    "tvae": (TVAE, TVAEConfig),
+    "backbone": (Backbone, BackboneConfig),
+    "amcm": (AMCM, AMCMConfig),
 }
-FILE_LAYOUTS: list[Callable[[State, Path], Checkpoint | None]] = [hvdm_published.autoencoder, hvdm_published.denoiser]
-FOLDER_LAYOUTS: list[Callable[[Path], Checkpoint | None]] = []
+FILE_LAYOUTS: list[Callable[[State, Path], Checkpoint | None]] = [
+    hvdm_published.autoencoder,
+    hvdm_published.denoiser,
+    transparent_vaes.pair,
+    animate_anything.unet_file,
+]
+FOLDER_LAYOUTS: list[Callable[[Path], Checkpoint | None]] = [animate_anything.folder]

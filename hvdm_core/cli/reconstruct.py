@@ -1,5 +1,6 @@
 from pathlib import Path
 
+from ..errors import InputError
 from .output import Output, Precision, deliver
 
 
@@ -8,7 +9,10 @@ def main(
     /,
     *,
     output: Output,
+    transparent: bool = False,
     autoencoder: str = "starter/autoencoder",
+    tvae: str = "starter/tvae",
+    vae: str | None = None,
     device: str | None = None,
     precision: Precision = "auto",
 ) -> None:
@@ -17,7 +21,10 @@ def main(
     Args:
         source: A video, a picture or a folder of frames, of any length and size.
         output: The file to write. Its suffix chooses the format.
+        transparent: Use the TVAE and the SD VAE, which code alpha too, in place of the HVDM autoencoder.
         autoencoder: An HVDM checkpoint. It codes the colour; any alpha is copied.
+        tvae: For --transparent: a checkpoint, or either file of a published pair.
+        vae: For --transparent: the SD VAE, as a file, a folder or a Hugging Face name.
         device: cpu, cuda, cuda:1 or mps. By default the best one present.
         precision: auto is reduced where the device is faster with it.
     """
@@ -26,9 +33,19 @@ def main(
     from ..checkpoints import load
     from ..hybrid.pipeline import reconstruct
     from ..media import check_destination, probe_video, spread_colour, stream_video
+    from ..transparent import codec
+    from ..transparent.sd_vae import load_sd_vae
 
     check_destination(output)
     info = probe_video(source)
+    if transparent:
+        parts = load(tvae, device, precision, kind="tvae"), load_sd_vae(vae, device, precision)
+        fps, chunks = stream_video(source, 4)
+        counted = tqdm(chunks, total=-(-info.frames // 4), delay=1, leave=False, disable=None)
+        deliver(output, (codec.reconstruct(*parts, chunk) for chunk in counted), fps)
+        return
+    if tvae != "starter/tvae" or vae:
+        raise InputError("--tvae and --vae need --transparent.")
     model = load(autoencoder, device, precision, kind="autoencoder")
     fps, chunks = stream_video(source, model.config.window)
     total = 2 * model.tile_count(info.frames, info.height, info.width)

@@ -1,0 +1,1 @@
+"""TransVDM: an RGBA picture and a prompt become a transparent video."""

@@ -1,0 +1,141 @@
+"""The layers of the TVAE's and the backbone's U-Nets. Feature maps are channels-last [B * T, C, H, W]."""
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..layers.basic import MLP, GroupNorm, attend
+from ..layers.model import Operations
+
+
+def group_norm(groups: int, width: int, eps: float = 1e-5) -> nn.Module:
+    """No groups means no norm: a pixel's result then does not depend on how much of the picture is empty."""
+    return GroupNorm(groups, width, eps) if groups else nn.Identity()
+
+
+def conv(inputs: int, outputs: int, ops: Operations, stride: int = 1) -> nn.Module:
+    return ops.Conv2d(inputs, outputs, 3, stride, 1)
+
+
+def as_clips(x: Tensor, clips: int) -> Tensor:
+    """View [B * T, C, H, W] as [B, C, T, H * W], still channels-last."""
+    return x.permute(0, 2, 3, 1).reshape(clips, len(x) // clips, -1, x.shape[1]).permute(0, 3, 1, 2)
+
+
+def as_maps(tokens: Tensor, like: Tensor) -> Tensor:
+    """View tokens in (clip, frame, row, column) order, channels at the end, in the shape of the maps `like`."""
+    return tokens.reshape(len(like), *like.shape[2:], -1).permute(0, 3, 1, 2)
+
+
+class ResBlock(nn.Module):
+    """Two convolutions and a skip. An `embedding` [B, E] shifts every frame of its clip between them."""
+
+    def __init__(self, inputs: int, width: int, groups: int, ops: Operations, embedding: int = 0) -> None:
+        super().__init__()
+        self.norm1, self.conv1 = group_norm(groups, inputs), conv(inputs, width, ops)
+        self.shift = ops.Linear(embedding, width) if embedding else None
+        self.norm2, self.conv2 = group_norm(groups, width), conv(width, width, ops)
+        self.skip = ops.Conv2d(inputs, width, 1) if inputs != width else nn.Identity()
+
+    def forward(self, x: Tensor, embedding: Tensor | None = None) -> Tensor:
+        h = self.conv1(F.silu(self.norm1(x)))
+        if self.shift is not None:
+            shift = self.shift(embedding)
+            h += shift[:, None].expand(-1, len(h) // len(shift), -1).flatten(0, 1)[..., None, None]
+        return self.conv2(F.silu(self.norm2(h))).add_(self.skip(x))
+
+
+class Upsample(nn.Module):
+    """Nearest enlargement to `size`, which may be odd, then a convolution."""
+
+    def __init__(self, width: int, ops: Operations) -> None:
+        super().__init__()
+        self.conv = conv(width, width, ops)
+
+    def forward(self, x: Tensor, size: tuple[int, ...]) -> Tensor:
+        return self.conv(F.interpolate(x, size))
+
+
+class TemporalConv(nn.Module):
+    """A residual stack of three-frame convolutions. Its norms pool the whole clip."""
+
+    def __init__(self, width: int, layers: int, groups: int, ops: Operations) -> None:
+        super().__init__()
+        self.norms = nn.ModuleList(group_norm(groups, width) for _ in range(layers))
+        self.convs = nn.ModuleList(ops.Conv2d(width, width, (3, 1), padding=(1, 0)) for _ in range(layers))
+
+    def forward(self, x: Tensor, clips: int) -> Tensor:
+        h = as_clips(x, clips)
+        for norm, layer in zip(self.norms, self.convs, strict=True):
+            h = layer(F.silu(norm(h)))
+        return x + as_maps(h.permute(0, 2, 3, 1), x)
+
+
+class SelfAttention(nn.Module):
+    """[B, N, width] -> the same."""
+
+    def __init__(self, width: int, head_width: int, ops: Operations, bias: bool = False) -> None:
+        super().__init__()
+        self.head_width = head_width
+        self.qkv = ops.Linear(width, 3 * width, bias=bias)
+        self.out = ops.Linear(width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.out(attend(*self.qkv(x).unflatten(-1, (3, -1, self.head_width)).unbind(2)))
+
+
+class TextAttention(nn.Module):
+    """[B * T, N, width] reads text [B, L, text_width]. Keys and values are made once for all T frames."""
+
+    def __init__(self, width: int, head_width: int, text_width: int, ops: Operations) -> None:
+        super().__init__()
+        self.head_width = head_width
+        self.q = ops.Linear(width, width, bias=False)
+        self.kv = ops.Linear(text_width, 2 * width, bias=False)
+        self.out = ops.Linear(width, width)
+
+    def forward(self, x: Tensor, text: Tensor) -> Tensor:
+        key, value = self.kv(text).unflatten(-1, (2, -1, self.head_width)).unbind(2)
+        query = self.q(x).view(len(text), -1, *key.shape[2:])
+        return self.out(attend(query, key, value)).view(x.shape)
+
+
+class Transformer(nn.Module):
+    """Two attentions and a gated MLP between projections. Subclasses choose the axis and the second attention."""
+
+    def __init__(
+        self, width: int, inner: int, head_width: int, groups: int, second: nn.Module, ops: Operations
+    ) -> None:
+        super().__init__()
+        self.norm = group_norm(groups, width, 1e-6)
+        self.enter = ops.Linear(width, inner)
+        self.norm1, self.first = ops.LayerNorm(inner), SelfAttention(inner, head_width, ops)
+        self.norm2, self.second = ops.LayerNorm(inner), second
+        self.norm3, self.mlp = ops.LayerNorm(inner), MLP(inner, 4 * inner, ops)
+        self.leave = ops.Linear(inner, width)
+
+    def transform(self, tokens: Tensor, *context: Tensor) -> Tensor:
+        h = self.enter(tokens)
+        h = h + self.first(self.norm1(h))
+        h = h + self.second(self.norm2(h), *context)
+        return self.leave(h + self.mlp(self.norm3(h)))
+
+
+class SpatialTransformer(Transformer):
+    """Attends within each frame, then to the text."""
+
+    def __init__(self, width: int, head_width: int, text_width: int, groups: int, ops: Operations) -> None:
+        super().__init__(width, width, head_width, groups, TextAttention(width, head_width, text_width, ops), ops)
+
+    def forward(self, x: Tensor, text: Tensor) -> Tensor:
+        return x + as_maps(self.transform(self.norm(x).permute(0, 2, 3, 1).flatten(1, 2), text), x)
+
+
+class TemporalTransformer(Transformer):
+    """Attends along time at each position, twice."""
+
+    def __init__(self, width: int, inner: int, head_width: int, groups: int, ops: Operations) -> None:
+        super().__init__(width, inner, head_width, groups, SelfAttention(inner, head_width, ops), ops)
+
+    def forward(self, x: Tensor, clips: int) -> Tensor:
+        tokens = self.norm(as_clips(x, clips)).permute(0, 3, 2, 1).contiguous().flatten(0, 1)
+        return x + as_maps(self.transform(tokens).unflatten(0, (clips, -1)).transpose(1, 2), x)
