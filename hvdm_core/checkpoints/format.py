@@ -82,17 +82,17 @@ def read_file(path: Path) -> Checkpoint | State:
 
 
 def _read_pickle(path: Path, head: bytes) -> State:
-    damaged = f"{path.name} is cut short or damaged. Download or copy it again."
     if not head.startswith((b"PK", b"\x80")):
         raise InputError(f"{path.name} is {'not a checkpoint' if head else 'empty'}. Use a .safetensors or .pth file.")
-    try:
-        state = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except pickle.UnpicklingError as error:
-        if "global" not in str(error).lower():
-            raise InputError(damaged) from None
-        raise InputError(f"{path.name} is unsafe: it holds pickled code, not only weights. It was not run.") from None
-    except Exception:  # torch raises many kinds of error for a broken file.
-        raise InputError(damaged) from None
+    zipped = zipfile.is_zipfile(path)
+    with path.open("rb") as file:
+        try:
+            state = torch.load(path if zipped else file, map_location="cpu", weights_only=True, mmap=zipped)
+        except Exception as error:  # torch raises many kinds of error for a broken file.
+            # A file that ends in the middle of a class's name also asks for a forbidden one.
+            if isinstance(error, pickle.UnpicklingError) and "global" in str(error).lower() and file.read(1):
+                raise InputError(f"{path.name} is unsafe: it holds pickled code, which was not run.") from None
+            raise InputError(f"{path.name} is cut short or damaged. Download or copy it again.") from None
     if isinstance(state, dict):
         state = state.get("state_dict", state)
     if not isinstance(state, dict) or not state or not all(isinstance(value, Tensor) for value in state.values()):

@@ -1,7 +1,11 @@
 """The `hvdm` program. Each command is the `main` of a module here, which imports heavy libraries only when run."""
 
+import io
+import re
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stderr
+from functools import partial, wraps
 from importlib import import_module
 
 from ..errors import InputError
@@ -19,6 +23,8 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Reports name users' files, and a pipe may not be UTF-8.
+        sys.stdout.reconfigure(errors="backslashreplace")
     command, *arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     if command in ("-h", "--help"):
         print("usage: hvdm COMMAND [--help]\n", *(f"  {name:<13}{text}" for name, text in COMMANDS.items()), sep="\n")
@@ -39,4 +45,19 @@ def _run(command: str, arguments: list[str]) -> None:
     import tyro
 
     function = import_module(f".{command}", __name__).main
-    tyro.cli(function, args=arguments, prog=f"hvdm {command}", config=(tyro.conf.FlagCreatePairsOff,))
+    complaint = io.StringIO()
+    try:
+        with redirect_stderr(complaint):
+            call = tyro.cli(
+                wraps(function)(lambda *args, **options: partial(function, *args, **options)),
+                args=arguments,
+                prog=f"hvdm {command}",
+                config=(tyro.conf.FlagCreatePairsOff,),
+            )
+    except SystemExit as end:
+        if not end.code:  # After --help.
+            raise
+        title, _, body = re.sub(r"\x1b\[[0-9;]*m|[─-╿]", "", complaint.getvalue()).partition("\n")  # Unbox it.
+        cause = " ".join(f"{title.strip()}: {body.partition('For full helptext')[0]}".split())
+        raise InputError(f"{cause} (see `hvdm {command} --help`)") from None
+    call()

@@ -1,7 +1,7 @@
 """Training the hybrid autoencoder (equation 9)."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import numpy as np
@@ -36,7 +36,7 @@ class AutoencoderSettings(Settings):
         self.require_at_least(1, "lpips_frames")
 
 
-def _small(width: int, cell: int, volume: int, coder: CoderConfig) -> AutoencoderConfig:
+def _small(width: int, cell: int, volume: int, coder: CoderConfig | None) -> AutoencoderConfig:
     return AutoencoderConfig(
         cell=cell, tile=512, width=width, heads=1, head_width=width // 2, mlp_ratio=2,
         encoder_depth=1, decoder_depth=1, fusion_depth=1,
@@ -57,6 +57,12 @@ class AutoencoderTask(Task):
             clips=ClipConfig(size=128, zoom=(0.85, 1.7), max_stride=2, reverse=0.5, pan=0.25, still=0.04, memory_gb=6),
             steps=15_000, batch=32, optimizer="muon", learning_rate=1.5e-3, weight_decay=0.03, warmup=100,
             cooldown=0.7, lpips_weight=0.02, lpips_frames=1, psnr_weight=0.05, latent_noise=0.004, recolour=0.6,
+        ),
+        "ablation": AutoencoderSettings(  # The paper's layout and loss, small enough to compare its choices.
+            model=replace(_small(64, 64, 64, None), encoder_depth=2, decoder_depth=2),
+            clips=ClipConfig(size=64, memory_gb=6),
+            steps=1500, save_every=1500, batch=8, optimizer="muon", learning_rate=2e-3, warmup=50, cooldown=0.7,
+            lpips_frames=2, validation=0,
         ),
         "paper": AutoencoderSettings(steps=250_000, batch=6),
         "published": AutoencoderSettings(steps=250_000, batch=6, model=AutoencoderConfig(fusion="published")),

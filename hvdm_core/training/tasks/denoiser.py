@@ -65,7 +65,7 @@ class DenoiserTask(Task):
             clips=ClipConfig(zoom=(0.7, 1.0), max_stride=2, reverse=0.3, pan=0.4, memory_gb=6),
             steps=20_000, batch=128, optimizer="muon", learning_rate=1.5e-3, weight_decay=0.03, warmup=100,
             cooldown=0.6, ema=0.998, variants=48, recolour=True, null_share=0.4, latent_deviation=0.4,
-            timestep_power=1.7, workers=0,
+            timestep_power=1.7,
         ),
         "paper": DenoiserSettings(steps=400_000, batch=120, weight_decay=0.01, ema=0.9999),
     }  # fmt: skip

@@ -1,0 +1,44 @@
+from typing import Literal
+
+from ..errors import InputError
+from .output import Precision
+
+
+def main(
+    suite: Literal["paper", "starter", "media"] = "paper",
+    /,
+    *,
+    repeats: int = 3,
+    device: str | None = None,
+    precision: Precision = "auto",
+) -> None:
+    """Time this machine.
+
+    Args:
+        suite: paper is encode, decode and a denoiser step at the paper's size, and needs about 6 GB; starter is the
+            shipped HVDM models; media is reading and writing, against bare PyAV.
+        repeats: Each time is the median of this many runs, after one that warms up.
+        device: cpu, cuda, cuda:1 or mps. By default the best one present.
+        precision: auto is the tuned path; fp32 the plain one.
+    """
+    import torch
+
+    from ..evaluation.bench import paper_rows, starter_rows
+    from ..evaluation.bench_media import bench_media
+    from ..layers.model import choose_device, choose_dtype
+
+    if repeats < 1:
+        raise InputError("--repeats must be at least 1.")
+    if suite == "media":
+        for row in bench_media():
+            print(f"{row.ratio:6.2f}x  {row.name}: {row.value:.1f} and {row.baseline:.1f} {row.unit}")
+        return
+    place = choose_device(device)
+    dtype = choose_dtype(precision, place)
+    name = torch.cuda.get_device_name(place) if place.type == "cuda" else f"{place}, {torch.get_num_threads()} threads"
+    print(f"{name}, {dtype}, torch {torch.__version__}")
+    rows = paper_rows(place, dtype, repeats) if suite == "paper" else starter_rows(place, precision, repeats)
+    for work, seconds in rows:
+        print(f"{work:<28}{seconds * 1000:10.1f} ms", flush=True)
+    if place.type == "cuda":
+        print(f"{'peak GPU memory':<28}{torch.cuda.max_memory_allocated(place) / 2**30:10.2f} GiB")
