@@ -36,11 +36,12 @@ class VideoSettings(Settings):
     restart: float = 0.0  # The chance of starting on a random frame, in either direction.
     flow_weight: float = 0.0  # Of the error in the direct path's flow, where a still's motion makes it known.
     text_dropout: float = 0.15
+    timestep_power: float = 1.0  # Below 1 trains more at high noise, where the motion is settled.
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_at_least(1, "clip_variants", *["most_clips"] * (self.most_clips is not None))
-        self.require_at_least(0, "still_variants", "flow_weight")
+        self.require_at_least(0, "still_variants", "flow_weight", "timestep_power")
         if not all(0 <= share <= 1 for share in (self.still_share, self.travel, self.restart, self.text_dropout)):
             raise InputError("still_share, travel, restart and text_dropout must be from 0 to 1.")
 
@@ -114,7 +115,9 @@ class VideoTask(Task):
 
     def _table(self, clips: ClipRenderer) -> Batch:
         settings, device = self.settings, self.run.device
-        table = cached_clips(clips, *self.codec, settings.vae, self.pad_token, self.run.out / "cache", settings.workers)
+        with torch.autocast(device.type, enabled=False):  # Validation calls this under autocast.
+            cache = self.run.out / "cache"
+            table = cached_clips(clips, *self.codec, settings.vae, self.pad_token, cache, settings.workers)
         small = device.type == "cuda" and table["latents"].nbytes < 2**30
         return {name: values.to(device) if small else values for name, values in table.items()}
 
@@ -146,7 +149,8 @@ class VideoTask(Task):
         track = torch.where(batch["travels"][:, None, None], batch["track"], batch["boxes"][:, :1])
         boxes, track = self.steering(batch["boxes"], track, draws)
 
-        timestep = (draws.uniform(1)[:, 0] * config.schedule.timesteps).long().clamp_max(config.schedule.timesteps - 1)
+        timestep = (draws.uniform(1)[:, 0] ** settings.timestep_power * config.schedule.timesteps).long()
+        timestep = timestep.clamp_max(config.schedule.timesteps - 1)
         noise = draws.normal(*clean.shape[1:])
         signal_weight, noise_weight = config.schedule.mix(timestep, clean)
         noisy = signal_weight * clean + noise_weight * noise
