@@ -40,6 +40,10 @@ class _Command(Protocol):
 class _Paired(_Command):
     no_lpips: bool = False
     """Do without LPIPS, which takes most of the time on a CPU."""
+    tvae: str = "starter/tvae"
+    """For RGBA: a checkpoint, or either file of a published pair."""
+    vae: str | None = None
+    """For RGBA: the SD VAE, as a file, a folder or a Hugging Face name. By default sd-vae-ft-mse."""
     vgg: str = "timm/vgg16.tv_in1k"
     """VGG16 for LPIPS: a Hugging Face repository or a safetensors file."""
 
@@ -58,6 +62,8 @@ class Reconstruction(_Paired):
 
         if self.results:
             return methods.folder_method("reconstruction", self.results, real, self.protocol, self.transparent)
+        if self.transparent:
+            return methods.tvae_method(self.tvae, self.vae, device, self.precision)
         return methods.autoencoder_method(self.autoencoder, device, self.precision)
 
 
@@ -93,11 +99,28 @@ class Generation(_Command):
 class Animation(_Paired):
     """TransVDM, started from each real RGBA clip's first frame, caption and boxes, against that clip."""
 
+    backbone: str = "starter/backbone"
+    """A checkpoint, or AnimateAnything's folder."""
+    amcm: str | None = None
+    """A checkpoint, or "none". By default the starter's with the starter backbone, and otherwise none."""
+    steps: int | None = None
+    """Denoising steps. By default the backbone's choice."""
+    cfg: float | None = None
+    """By default the backbone's choice."""
+    bare: bool = False
+    """Score the networks alone: no moved first frame, no holding of the background, no restored detail."""
+
     def method(self, real: "RealClips", device: "torch.device") -> "Method":
         from ..evaluation import methods
 
-        assert self.results
-        return methods.folder_method("animation", self.results, real, self.protocol, alpha=True)
+        if self.results:
+            return methods.folder_method("animation", self.results, real, self.protocol, alpha=True)
+        amcm = self.amcm or ("starter/amcm" if self.backbone == "starter/backbone" else "none")
+        models = self.backbone, self.tvae, None if amcm.lower() == "none" else amcm, self.vae
+        aids = dict.fromkeys(("move", "hold", "detail"), not self.bare)
+        return methods.backbone_method(
+            *models, self.protocol, device, self.precision, steps=self.steps, cfg=self.cfg, **aids
+        )
 
 
 def main(

@@ -1,3 +1,4 @@
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -15,7 +16,9 @@ def main(
     steps: int | None = None,
     save_every: int | None = None,
     seed: int | None = None,
-    overrides: Annotated[tuple[str, ...], tyro.conf.arg(name="set", metavar="KEY=VALUE ...")] = (),
+    overrides: Annotated[
+        tuple[tuple[str, ...], ...], tyro.conf.arg(name="set", metavar="KEY=VALUE ..."), tyro.conf.UseAppendAction
+    ] = (),
 ) -> None:
     """Train a model, and write OUT/model.safetensors. Run again on the same OUT to resume.
 
@@ -30,10 +33,17 @@ def main(
         seed: Of the first weights, the data order and the noise.
         overrides: Single settings, such as batch=8 model.width=128.
     """
+    from torch import distributed
+
     from ..training.loop import train
     from ..training.settings import resolve
     from ..training.tasks import task_class
 
     named = {"steps": steps, "save_every": save_every, "seed": seed}
-    changes = [*overrides, *(f"{key}={value}" for key, value in named.items() if value is not None)]
-    print(f"Wrote {train(task, data, out, resolve(task_class(task).presets, preset, config, changes))}")
+    changes = [*chain(*overrides), *(f"{key}={value}" for key, value in named.items() if value is not None)]
+    path = train(task, data, out, resolve(task_class(task).presets, preset, config, changes))
+    several = distributed.is_available() and distributed.is_initialized()
+    if not several or distributed.get_rank() == 0:
+        print(f"Wrote {path}")
+    if several:
+        distributed.destroy_process_group()

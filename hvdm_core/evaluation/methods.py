@@ -1,6 +1,5 @@
 """The things that can be scored: our models, and folders of anyone's results."""
 
-import hashlib
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
@@ -13,7 +12,11 @@ from ..errors import InputError
 from ..hybrid import pipeline as hybrid
 from ..layers.model import Model
 from ..media import composite
-from ..training.data import index_folder
+from ..training.data import hash_files, index_folder
+from ..transparent import codec
+from ..transparent.boxes import boxes_from_alpha
+from ..transparent.pipeline import animate, check_models, encode_prompt
+from ..transparent.sd_vae import DEFAULT_VAE, load_sd_vae
 from .clips import Window
 from .protocol import Protocol
 from .scoring import FVD_BACKGROUND, Method, RealClips
@@ -21,12 +24,8 @@ from .scoring import FVD_BACKGROUND, Method, RealClips
 
 def _about(path: str, model: Model) -> dict[str, Any]:
     """Enough to tell later which weights were scored."""
-    found, digest = locate(path), hashlib.sha256()
-    for file in [found] if found.is_file() else sorted(filter(Path.is_file, found.rglob("*"))):
-        with file.open("rb") as stream:
-            while block := stream.read(1 << 20):
-                digest.update(block)
-    about = {"path": path, "sha256": digest.hexdigest(), "precision": str(model.dtype).removeprefix("torch.")}
+    precision = str(model.dtype).removeprefix("torch.")
+    about: dict[str, Any] = {"path": path, "sha256": hash_files(locate(path)), "precision": precision}
     if "settings" in model.about:
         about |= {"steps": model.about.get("steps"), "ema": model.about["settings"].get("ema")}
     return about
@@ -59,6 +58,46 @@ def denoiser_method(
 
     about = {"autoencoder": _about(autoencoder, coder), "denoiser": _about(denoiser, model)}
     return Method("generation", make, about | {"sampling": asdict(sampling)})
+
+
+def tvae_method(path: str, vae: str | None, device: torch.device, precision: str = "auto") -> Method:
+    model, frozen = load(path, device, precision, kind="tvae"), load_sd_vae(vae, device, precision)
+    return Method(
+        "reconstruction",
+        lambda number, window, frames: codec.reconstruct(model, frozen, frames),
+        {"tvae": _about(path, model), "vae": vae or DEFAULT_VAE},
+        alpha=True,
+    )
+
+
+def backbone_method(
+    backbone: str,
+    tvae: str,
+    amcm: str | None,
+    vae: str | None,
+    protocol: Protocol,
+    device: torch.device,
+    precision: str = "auto",
+    **options: Any,
+) -> Method:
+    """Each real clip's first frame and caption, animated along that clip's boxes. `options` go to `animate`."""
+    paths = {"backbone": backbone, "tvae": tvae} | ({"amcm": amcm} if amcm else {})
+    models = {kind: load(path, device, precision, kind=kind) for kind, path in paths.items()}
+    model, coder, constraint = models["backbone"], models["tvae"], models.get("amcm")
+    check_models(model, coder, constraint)
+    frozen = load_sd_vae(vae, device, precision)
+
+    def make(number: int, window: Window, frames: Tensor) -> Tensor | None:
+        if not frames[0, ..., 3].any():
+            return None
+        texts = encode_prompt(model, window.source.caption)
+        plan = {"frames": len(frames), "boxes": boxes_from_alpha(frames[..., 3].cpu()), "seed": protocol.seed + number}
+        return animate(frames[0], model, coder, frozen, *texts, constraint, **plan, **options)
+
+    defaults = {"steps": model.config.steps, "cfg": model.config.cfg}
+    sampling = defaults | {name: value for name, value in options.items() if value is not None}
+    about = {kind: _about(path, models[kind]) for kind, path in paths.items()}
+    return Method("animation", make, about | {"vae": vae or DEFAULT_VAE, "sampling": sampling}, alpha=True)
 
 
 def folder_method(

@@ -48,7 +48,8 @@ class Method:
     """What is being scored."""
 
     task: Literal["reconstruction", "generation", "animation"]
-    make: Callable[[int, Window, Tensor], Tensor]  # (number, real window, its frames) -> frames of the same shape.
+    # (number, real window, its frames) -> frames of the same shape, or None if the first frame is empty.
+    make: Callable[[int, Window, Tensor], Tensor | None]
     about: dict[str, Any]  # For the report: checkpoints and their hashes, sampler settings.
     alpha: bool = False
     available: int | None = None  # How many clips it can make, where that is limited.
@@ -99,23 +100,27 @@ def evaluate(
         frames = window.read(protocol.size)
         return _as_saved((frames if method.alpha else composite(frames, FVD_BACKGROUND)).to(device))
 
-    real_features, made_features = [], []
+    real_features, made_features, scored = [], [], 0
+    if extractor:  # First, so that a damaged file shows before hours of sampling.
+        for window in tqdm(windows if method.task == "reconstruction" else drawn, "Real clips", disable=None):
+            real_features.append(extractor(composite(read(window), FVD_BACKGROUND)))
     for number in tqdm(range(made), "Scoring", unit="clip", disable=None):
         window = windows[number % len(windows)]
         truth = read(window)
-        result = _as_saved(method.make(number, window, truth).to(device))
         name = real.index.name(window.source.path)
+        if (result := method.make(number, window, truth)) is None:
+            report.warnings.append(f"{name} was not scored: frame {window.start} is empty, so nothing can be animated.")
+            continue
+        result, scored = _as_saved(result.to(device)), scored + 1
         if result.shape != truth.shape:
             raise InputError(f"The result for {name} has the shape {list(result.shape)}, not {list(truth.shape)}.")
         scores = score_clip(result, truth, lpips) if paired else {}
         if paired:
             report.clips.append({"file": name, "start": window.start, **scores})
-        if number < protocol.shown:
+        if scored <= protocol.shown:
             report.show(f"{name}, from frame {window.start}", truth, result, window.source.fps)
         if extractor:
             made_features.append(extractor(composite(result, FVD_BACKGROUND)))
-            if number < len(windows):
-                real_features.append(extractor(composite(truth, FVD_BACKGROUND)))
 
     columns = defaultdict(list)
     for row in report.clips:
@@ -125,7 +130,7 @@ def evaluate(
     report.protocol = {
         "task": method.task,
         **{key: value for key, value in asdict(protocol).items() if key != "shown"},
-        "clips": made,
+        "clips": scored,
         "real_clips": len(windows),
         "real_videos": len({window.source.path for window in windows}),
         "data": str(real.index.folder),
@@ -134,11 +139,10 @@ def evaluate(
         **({"lpips_network": "VGG16"} if lpips and paired else {}),
         **method.about,
     }
-    if extractor:
-        rest = [] if method.task == "reconstruction" else drawn[count:]
-        others = tqdm(rest, "Real against real", unit="clip", delay=1, disable=None)
-        more = [extractor(composite(read(window), FVD_BACKGROUND)) for window in others]
-        _add_distances(report, extractor, torch.stack(made_features), torch.stack(real_features + more), len(windows))
+    if not scored:
+        raise InputError(f"No clip was scored. {report.warnings[-1]}")
+    if extractor and scored > 1:
+        _add_distances(report, extractor, torch.stack(made_features), torch.stack(real_features), len(windows))
     return report
 
 

@@ -32,7 +32,7 @@ def read_text(path: Path) -> str:
 
 
 def _tidy(text: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(text.split()))
+    return unicodedata.normalize("NFC", " ".join(text.replace("\0", " ").split()))
 
 
 def _columns(header: Sequence[str]) -> tuple[int, int] | None:
@@ -85,13 +85,13 @@ def _json_rows(text: str) -> Iterator[Row]:
 
 
 def read_table(path: Path) -> list[Row]:
-    """The rows that have both a file and a caption."""
+    """The rows that have a caption."""
     parse = _csv_rows if path.suffix.lower() in {".csv", ".tsv"} else _json_rows
     try:
         rows = [(line, file.strip(), _tidy(caption)) for line, file, caption in parse(read_text(path))]
     except (csv.Error, UnicodeError, OSError) as error:
         raise InputError(str(error)) from None
-    return [row for row in rows if row[1] and row[2]]
+    return [row for row in rows if row[2]]
 
 
 def _key(name: str) -> str:
@@ -142,9 +142,13 @@ def find_captions(
         except InputError as error:
             problems.append((table, f"not read as captions: {error}"))
             continue
+        if not rows:
+            problems.append((table, "it holds no captions"))
         for line, written, caption in rows:
             found = lookup.find(written, table)
-            if len(found) != 1:
+            if not written:
+                problems.append((table, f"line {line} names no file"))
+            elif len(found) != 1:
                 cause = f"could be {found[0]} or {found[1]}; write the whole path" if found else "is not in the folder"
                 problems.append((table, f"line {line}: {written} {cause}"))
             elif captions.setdefault(found[0], caption) != caption:

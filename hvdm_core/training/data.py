@@ -12,11 +12,12 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
+import torch
 from tqdm import tqdm
 
 from ..errors import InputError
 from ..files import replacing
-from ..media import probe_video
+from ..media import probe_video, stream_video
 from .captions import find_captions
 from .discovery import list_folder
 from .splits import UCF_LIST, group_of, held_out
@@ -113,11 +114,25 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
+def hash_files(*paths: Path) -> str:
+    """The SHA-256 of these files' bytes, and of all that lies in any folder among them, hidden files aside."""
+    digest = hashlib.sha256()
+    for path in paths:
+        inside = (
+            file for file in path.rglob("*") if file.is_file() and "/." not in f"/{file.relative_to(path).as_posix()}"
+        )
+        for file in sorted(inside) if path.is_dir() else [path]:
+            with file.open("rb") as stream:
+                while block := stream.read(1 << 20):
+                    digest.update(block)
+    return digest.hexdigest()
+
+
 class _Prober:
     """Opens only the files whose size or time has changed since the cache was written."""
 
-    def __init__(self, folder: Path, cache: Path | None) -> None:
-        self.folder, self.cache = folder, cache
+    def __init__(self, folder: Path, cache: Path | None, verify: bool) -> None:
+        self.folder, self.cache, self.verify = folder, cache, verify
         self.known: dict[str, _Facts] = {}
         self.seen: dict[str, _Facts] = {}
         self.changed = False
@@ -134,25 +149,27 @@ class _Prober:
         try:
             facts["stamp"] = self._stamp(files)
             info = probe_video(self.folder / name)
-            content = hashlib.sha256()
-            for file in files:
-                with (self.folder / file).open("rb") as stream:
-                    while block := stream.read(1 << 20):
-                        content.update(block)
+            digest = hash_files(*(self.folder / file for file in files))[:32]
+            if self.verify:
+                # Scaling RGB down is quicker than converting it whole; with alpha it is slower.
+                for _ in stream_video(self.folder / name, 1, size=None if info.has_alpha else 16, dtype=torch.uint8)[1]:
+                    pass
         except InputError as error:
             return facts | {"error": str(error).removeprefix(f"Cannot read {(self.folder / name).name}: ")}
         except OSError as error:
             return {"error": error.strerror}  # With no stamp, so that it is tried again.
         return facts | {
             "properties": [info.frames, info.width, info.height, float(info.fps), info.has_alpha],
-            "digest": content.hexdigest()[:32],
+            "digest": digest,
+            "verified": self.verify,
         }
 
     def facts(self, media: dict[str, list[str]], quiet: bool = False) -> dict[str, _Facts]:
         for name, files in media.items():
             with suppress(OSError):
-                if name in self.known and self.known[name].get("stamp") == self._stamp(files):
-                    self.seen.setdefault(name, self.known[name])
+                known = self.known.get(name, {})
+                if known.get("stamp") == self._stamp(files) and known.get("verified", True) >= self.verify:
+                    self.seen.setdefault(name, known)
         if stale := [name for name in media if name not in self.seen]:
             pool = ThreadPoolExecutor(min(16, os.cpu_count() or 1))
             try:
@@ -184,17 +201,19 @@ def index_folder(
     cache: Path | None = None,
     exclude: Path | None = None,
     frame_folders: bool = True,
+    verify: bool = False,
 ) -> Index:
     """Find every usable clip and still under `folder`, in a stable order.
 
     `cache` is a JSON file that spares later calls from opening unchanged files. `exclude` is a folder to stay out
     of, such as a run's output, whose samples must not become its data. Without `frame_folders`, every picture is a still.
+    Headers show most damage; `verify` decodes every frame to find the rest.
     """
     folder = Path(folder).expanduser().absolute()
     if not folder.is_dir():
         problem = "is a file" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {problem}. Give the folder that holds the clips or pictures.")
-    prober = _Prober(folder, cache)
+    prober = _Prober(folder, cache, verify)
 
     def is_clip(name: str, pictures: list[str]) -> bool:
         # Numbered pictures are frames if they are stills of one size; at the top, only if a clip is asked for.

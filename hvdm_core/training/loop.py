@@ -1,188 +1,186 @@
 """The one training loop."""
 
-import math
+import signal
+import threading
 import time
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from accelerate import Accelerator
-from accelerate.utils import AutocastKwargs
-from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter
-from tqdm import tqdm
+from accelerate.utils import DistributedDataParallelKwargs, InitProcessGroupKwargs
 
 from ..checkpoints import save
 from ..errors import InputError
-from ..layers.model import choose_device, choose_dtype
-from ..layers.replay import Replayed
-from ..media import write_video
+from ..layers.model import choose_device
 from .data import index_folder
-from .optimizers import Average, make_optimizer
+from .journal import Journal, say
 from .settings import Settings
-from .state import identity, read_state, write_state
-from .task import Batch, Draws, Run, Task, batches
+from .state import MODEL_FILE, claimed, identity, read_state, saving, write_notes, write_state
+from .task import Run, batches
 from .tasks import task_class
+from .trainer import Trainer, require_workable
 
-_MIXED = {torch.float32: "no", torch.bfloat16: "bf16", torch.float16: "fp16"}
-_LOG_EVERY = 20
 _MOST_BAD_STEPS = 50  # In a row. fp16 needs a few while it finds its loss scale.
 
 
 def train(task: str, data: str | Path, out: str | Path, settings: Settings) -> Path:
     """Train on the folder `data`, or resume the run in `out`. Returns the checkpoint's path."""
-    out, cls = Path(out), task_class(task)
-    accelerator = Accelerator(
-        mixed_precision=_MIXED[choose_dtype(settings.precision, choose_device())],
-        kwargs_handlers=[AutocastKwargs(cache_enabled=False)],
-    )
-    shares = accelerator.num_processes * settings.accumulation
-    if settings.batch % shares:
-        raise InputError(f"batch is {settings.batch}, but must be a multiple of processes x accumulation, {shares}.")
-    with accelerator.main_process_first():  # It fills the caches for the others.
-        index = index_folder(
-            data,
-            min_frames=cls.min_frames(settings),
-            needs_alpha=cls.needs_alpha,
-            cache=out / "cache" / "index.json",
-            exclude=out,
-        )
-        accelerator.print(index.report())
-        fixed = identity(task, settings, index.fingerprint)
-        state = read_state(out, fixed)
-        torch.manual_seed(settings.seed)
-        run = Run(out, accelerator.device, *index.split(settings.validation))
-        loop = Loop(cls(settings, run), accelerator, fixed)
-    loop.prepare(state)
-    loop.finish()
-    return out / "model.safetensors"
+    out, cls, accelerator = Path(out).expanduser(), task_class(task), _accelerator()
+    require_workable(settings, accelerator)
+    main = accelerator.is_main_process
+    with ExitStack() as held:
+        with accelerator.main_process_first():  # It fills the caches for the others.
+            index = index_folder(
+                data,
+                min_frames=cls.min_frames(settings),
+                needs_alpha=cls.needs_alpha,
+                cache=out / "cache" / "index.json",
+                exclude=out,
+                verify=settings.verify,
+            )
+            run = Run(out, accelerator.device, *index.split(settings.validation, official=settings.official_split))
+            if main:
+                say(f"{index.report()}\nTraining on {len(run.train):,} and validating on {len(run.validation):,}.")
+                held.enter_context(claimed(out))
+            fixed = identity(task, settings, index)
+            state = read_state(out, fixed, settings.steps)
+            if main:
+                write_notes(out, settings, index, run.validation)
+            torch.manual_seed(settings.seed)
+            built = cls(settings, run)
+        loop = Loop(Trainer(built, accelerator), fixed, state)
+        del state  # It maps the file that the next save replaces.
+        loop.finish()
+    accelerator.wait_for_everyone()
+    return out / MODEL_FILE
+
+
+def _accelerator() -> Accelerator:
+    on_cpu = choose_device().type == "cpu"
+    handlers = [
+        # The others wait while the first process indexes the data and encodes its latents.
+        InitProcessGroupKwargs(timeout=timedelta(days=1)),
+        DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False),
+    ]
+    # Accelerate fixes its precision once for the whole process, so the trainer keeps its own.
+    return Accelerator(mixed_precision="no", cpu=on_cpu, kwargs_handlers=handlers)
 
 
 class Loop:
-    def __init__(self, task: Task, accelerator: Accelerator, fixed: dict[str, Any]) -> None:
-        self.task, self.accelerator, self.fixed = task.to(accelerator.device), accelerator, fixed
-        self.settings: Settings = task.settings
-        self.step, self.seconds = 0, 0.0
-
-    def prepare(self, state: dict[str, Any] | None) -> None:
-        model, accelerator = self.task.model, self.accelerator
-        self.wrapped, self.optimizer = accelerator.prepare(self.task, make_optimizer(model, self.settings))
-        self.losses = torch.compile(self.wrapped, dynamic=False) if self.settings.compile else self.wrapped
-        self.average = Average(model, self.settings.ema)
+    def __init__(self, trainer: Trainer, fixed: dict[str, Any], state: dict[str, Any] | None) -> None:
+        self.trainer, self.fixed, self.settings, self.out = trainer, fixed, trainer.settings, trainer.task.run.out
+        self.seconds, self.stopping = 0.0, False
         if state:
-            self.step, self.seconds = state["step"], state["seconds"]
-            model.load_state_dict(state["model"])
-            self.optimizer.load_state_dict(state["optimizer"])
-            for value, saved in zip(self.average.values, state["average"], strict=True):
-                value.copy_(saved)
-            if accelerator.scaler:
-                accelerator.scaler.load_state_dict(state["scaler"])
+            trainer.load_state_dict(state)
+            self.seconds = state["seconds"]
+        self.saved = trainer.step if state else None
+        steps = trainer.mean({"step": torch.tensor(trainer.step % 4096)})["step"]
+        if abs(steps - trainer.step % 4096) > 1e-3:
+            raise InputError(f"The processes found different runs in {self.out}. All machines must share that folder.")
+        self.journal = None
+        if trainer.accelerator.is_main_process:
+            if state:
+                say(f"Resuming from step {trainer.step:,}.")
+            self.journal = Journal(self.out, trainer.step, self.settings.steps)
 
     def finish(self) -> None:
-        """Take the remaining steps."""
-        settings, accelerator = self.settings, self.accelerator
-        share = settings.batch // accelerator.num_processes
-        self.first_row = accelerator.process_index * share
-        numbers = (
-            range(step * settings.batch + self.first_row, step * settings.batch + self.first_row + share)
-            for step in range(self.step, settings.steps)
-        )
-        gradients = Replayed(self._gradients) if settings.cuda_graph else self._gradients
-        self.board = SummaryWriter(self.task.run.out / "logs", purge_step=self.step + 1) if self._main else None
-        bar = tqdm(total=settings.steps, initial=self.step, unit="step", disable=not self._main, mininterval=1)
+        """Take the remaining steps. Ctrl-C or SIGTERM ends the step, saves, and raises KeyboardInterrupt."""
+        with _noting_signals() as signals, ExitStack() as held:
+            if self.journal:
+                held.enter_context(closing(self.journal))
+            self._take_steps(signals)
+        if self.stopping:
+            if self.journal:
+                say(f"Saved at step {self.saved:,}. Run the same command again to go on.")
+            raise KeyboardInterrupt
+
+    def _take_steps(self, signals: list[int]) -> None:
+        settings, trainer = self.settings, self.trainer
+        numbers = map(trainer.sample_numbers, range(trainer.step, settings.steps if self._progress() < 1 else 0))
         bad_steps, clock = 0, None
-        for batch in batches(self.task.sampler, settings, numbers, accelerator.device):
-            if self._progress() >= 1:
-                break
-            torch.manual_seed(self._seed())
-            batch = self.task.fetch(batch)
-            self.names = list(batch)
-            scores = gradients(*batch.values())
-            bad_steps = 0 if self._update(scores["gradient_norm"]) else bad_steps + 1
+        for samples in batches(trainer.task.sampler, settings, numbers, trainer.accelerator.device):
+            rate = self._rate()
+            scores, taken = trainer.advance(samples, rate)
+            if self.journal:
+                self.journal.record_step(trainer.step, scores | {"learning_rate": rate}, taken)
+            bad_steps = 0 if taken else bad_steps + 1
             if bad_steps == _MOST_BAD_STEPS:
-                raise InputError(f"The loss was not finite for {bad_steps} steps. Lower learning_rate, or avoid fp16.")
-            self.step += 1
-            self.seconds += time.monotonic() - clock if clock else 0  # The first step may compile.
-            bar.update()
-            if self.board and self.step % _LOG_EVERY == 1:
-                bar.set_postfix(loss=float(scores["loss"]), refresh=False)
-                for name, score in scores.items():
-                    self.board.add_scalar(f"train/{name}", float(score), self.step)
-            if self.step % settings.save_every == 0 and self._progress() < 1:
+                raise self._diverged()
+            self._agree(time.monotonic() - clock if clock else 0, bool(signals))  # The first step may compile.
+            if self.stopping or self._progress() >= 1:
+                break
+            if trainer.step % settings.save_every == 0 and trainer.last_good:
                 self._save()
             clock = time.monotonic()
-        bar.close()
+        if bad_steps and not trainer.last_good and (self.saved is None or not trainer.scaler.is_enabled()):
+            raise self._diverged()
         self._save()
-        if self.board:
-            self.board.close()
 
-    @property
-    def _main(self) -> bool:
-        return self.accelerator.is_main_process
-
-    def _seed(self) -> int:
-        return int(np.random.SeedSequence([self.settings.seed, self.step]).generate_state(1)[0])
+    def _agree(self, seconds: float, signalled: bool) -> None:
+        """All processes must stop on the same step."""
+        if self.trainer.accelerator.num_processes > 1:
+            agreed = self.trainer.mean({"seconds": torch.tensor(seconds), "signalled": torch.tensor(signalled)})
+            seconds, signalled = agreed["seconds"], agreed["signalled"] > 0
+        self.seconds, self.stopping = self.seconds + seconds, signalled
 
     def _progress(self) -> float:
-        settings = self.settings
-        if settings.minutes is None:
-            return self.step / settings.steps
-        seconds = self.seconds
-        if self.accelerator.num_processes > 1:  # All must stop on the same step.
-            seconds = float(self.accelerator.reduce(torch.tensor(seconds, device=self.accelerator.device), "mean"))
-        return max(self.step / settings.steps, seconds / 60 / settings.minutes)
+        minutes = self.settings.minutes
+        return max(self.trainer.step / self.settings.steps, self.seconds / 60 / minutes if minutes else 0)
 
-    def _gradients(self, *tensors: Tensor) -> Batch:
-        settings, accelerator = self.settings, self.accelerator
-        self.task.zero_grad()
-        size = len(tensors[0]) // settings.accumulation
-        totals: Batch = {}
-        for start in range(0, len(tensors[0]), size):
-            rows = slice(self.first_row + start, self.first_row + start + size)
-            draws = Draws(self._seed() if start else None, settings.batch, rows, accelerator.device)
-            draws.restart()
-            batch = {name: x[start : start + size] for name, x in zip(self.names, tensors, strict=True)}
-            with accelerator.no_sync(self.wrapped) if start + size < len(tensors[0]) else nullcontext():
-                losses = self.losses(batch, draws)
-                accelerator.backward(losses["loss"] / settings.accumulation)
-            totals = {name: totals.get(name, 0) + x.detach() / settings.accumulation for name, x in losses.items()}
-        return totals | {"gradient_norm": accelerator.clip_grad_norm_(self.task.model.parameters(), settings.clip)}
-
-    def _update(self, gradient_norm: Tensor) -> bool:
-        """Step the optimiser and the average, unless the gradient is not finite."""
+    def _rate(self) -> float:
         settings = self.settings
-        if not math.isfinite(gradient_norm):
-            if self.accelerator.scaler:
-                self.accelerator.scaler.update()
-            return False
-        rate = settings.learning_rate * min(1, (self.step + 1) / (settings.warmup + 1))
-        if settings.cooldown:
-            rate *= min(1, (1 - self._progress()) / settings.cooldown)
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate
-        self.optimizer.step()
-        self.average.update(self.step)
-        return True
+        rate = settings.learning_rate * min(1, (self.trainer.step + 1) / (settings.warmup + 1))
+        return rate * min(1, (1 - self._progress()) / settings.cooldown) if settings.cooldown else rate
+
+    def _diverged(self) -> InputError:
+        kept = "Nothing was saved" if self.saved is None else f"The checkpoint of step {self.saved:,} is unharmed"
+        return InputError(
+            f"The loss is not finite at step {self.trainer.step:,}. {kept}. Start a new run, from that checkpoint "
+            "with `init` if there is one, with a lower learning_rate or without fp16."
+        )
 
     def _save(self) -> None:
-        if not self.board:
-            return
-        model, out, scaler = self.task.model, self.task.run.out, self.accelerator.scaler
-        state = {"identity": self.fixed, "step": self.step, "seconds": self.seconds, "model": model.state_dict()}
-        state |= {"optimizer": self.optimizer.state_dict(), "average": self.average.values}
-        write_state(out, state | {"scaler": scaler and scaler.state_dict()})
-        model.about |= {"steps": self.step, "settings": asdict(self.settings)}
-        if self.settings.licence:
-            model.about["licence"] = self.settings.licence
-        with self.average.applied(), torch.no_grad(), self.accelerator.autocast():
-            self.task.describe()
-            save(model, out / "model.safetensors", self.settings.storage)
-            scores, videos = self.task.validate()
-        for name, score in scores.items():
-            self.board.add_scalar(f"validation/{name}", score, self.step)
-            tqdm.write(f"step {self.step}: validation {name} {score:.4g}")
-        for name, frames in videos.items():
-            write_video(out / "samples" / f"{name}-{self.step:07d}.mp4", frames, 12)
+        trainer, settings = self.trainer, self.settings
+        if not trainer.is_sound():
+            raise self._diverged()
+        state = trainer.state_dict() | {"identity": self.fixed, "seconds": self.seconds}
+        if self.journal:
+            # The state goes first: a model file is only ever beside a state that can write it again.
+            with saving(self.out, self.saved):
+                if trainer.step != self.saved:
+                    write_state(self.out, state)
+            with trainer.exporting(state):
+                task = trainer.task
+                task.model.about |= {"steps": trainer.step, "settings": asdict(settings)}
+                if settings.licence:
+                    task.model.about["licence"] = settings.licence
+                task.describe()
+                with saving(self.out, trainer.step):
+                    save(task.model, self.out / MODEL_FILE, settings.storage)
+                if not self.stopping:
+                    self.journal.record_validation(trainer.step, *task.validate())
+        self.saved = trainer.step
+
+
+@contextmanager
+def _noting_signals() -> Iterator[list[int]]:
+    """Yields a list that takes the first Ctrl-C or SIGTERM. A second Ctrl-C interrupts at once."""
+    received: list[int] = []
+
+    def note(number: int, frame: Any) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -73,8 +73,8 @@ def split_masks(
                 raise InputError(f"no frame matches its mask {missing[0]}")
             shown = defaultdict(list)
             for position, mask in enumerate(masks):
-                for label in np.bincount(_labels(mask).ravel())[1:].nonzero()[0] + 1:
-                    shown[int(label)].append(position)
+                for label in (np.bincount(_labels(mask).ravel())[1:].nonzero()[0] + 1).tolist():
+                    shown[label].append(position)
             if len(shown) > 64:
                 raise InputError(f"its masks have {len(shown)} values, so they are mattes or lossy, not object labels")
             if not shown:

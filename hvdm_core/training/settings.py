@@ -11,9 +11,13 @@ from ..checkpoints.format import Storage
 from ..configs import Config, parse_config
 from ..errors import InputError
 from ..layers.model import Precision
+from .captions import read_text
 
 # These may differ when a run resumes: they say how long and by what means, not what is learnt.
-FREE_TO_CHANGE = ("steps", "minutes", "save_every", "workers", "compile", "cuda_graph", "storage", "licence")
+FREE_TO_CHANGE = (
+    *("steps", "minutes", "save_every", "storage", "licence"),
+    *("workers", "verify", "accumulation", "activation_checkpointing", "shard", "compile", "cuda_graph"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,8 +39,12 @@ class Settings(Config):
     seed: int = 0
     init: str | None = None  # A checkpoint to fine-tune. Its sizes replace those of `model`.
     validation: float = 0.05  # The share of source videos held out.
+    official_split: bool = True  # Hold out the data set's own test list or folder instead, where it has one.
+    verify: bool = True  # Decode each file once when it is first indexed, to find damage in its middle.
     save_every: int = 1000  # Steps between saves, each with a validation.
     workers: int = 2  # Processes that decode and augment.
+    activation_checkpointing: bool = False  # Far less memory, for about a third more time.
+    shard: bool = False  # FSDP: split weights, gradients and optimiser state over the processes.
     compile: bool = False  # torch.compile: about a minute at the start; needs a C compiler.
     cuda_graph: bool = False  # Replay each step as a CUDA graph. For small models on one GPU, not in fp16.
     storage: Storage = "fp32"  # Of model.safetensors.
@@ -47,6 +55,8 @@ class Settings(Config):
         self.require_at_least(0, "learning_rate", "weight_decay", "warmup", "cooldown", "seed", "workers")
         if not 0 <= self.ema < 1 or self.clip <= 0 or (self.minutes is not None and self.minutes <= 0):
             raise InputError("ema must be from 0 to below 1, and clip and minutes above 0.")
+        if not 0 <= self.validation < 1 or self.cooldown > 1 or self.seed >= 2**64:
+            raise InputError("validation must be from 0 to below 1, cooldown at most 1, and seed below 2^64.")
 
 
 S = TypeVar("S", bound=Settings)
@@ -56,24 +66,51 @@ def resolve(presets: Mapping[str, S], preset: str, file: Path | None = None, ove
     """The preset, changed by a YAML or JSON `file` and then by overrides such as `model.width=128`."""
     if preset not in presets:
         raise InputError(f"Unknown preset '{preset}'. Choose from {', '.join(presets)}.")
-    values = asdict(presets[preset])
-    try:
-        if file is not None:
-            values = _merged(values, yaml.safe_load(file.read_bytes()) or {})
-        for override in overrides:
-            key, equals, text = override.partition("=")
-            if not equals:
-                raise InputError(f"The override '{override}' needs the form key=value.")
-            change = yaml.safe_load(text)
-            for part in reversed(key.strip().split(".")):
-                change = {part: change}
-            values = _merged(values, change)
-    except (OSError, yaml.YAMLError) as error:
-        raise InputError(f"Cannot read the settings: {' '.join(str(error).split())}") from None
+    values = _merged(asdict(presets[preset]), _read(file) if file else {})
+    for override in overrides:
+        key, equals, text = (part.strip() for part in override.partition("="))
+        if not equals:
+            raise InputError(f"The override '{override}' needs the form key=value.")
+        is_text = text != "null" and (key == "init" or isinstance(values.get(key), str))  # Paths are not YAML.
+        values = _merged(values, {key: text if is_text else _parsed(text, f"the override '{override}'")})
     return parse_config(type(presets[preset]), values, "Settings")
 
 
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, of which PyYAML would keep the last without a word."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        keys = [key.value for key, _ in node.value]
+        if repeated := [key for key in keys if keys.count(key) > 1]:
+            raise yaml.YAMLError(f"'{repeated[0]}' is set twice")
+        return super().construct_mapping(node, deep)
+
+
+def _parsed(text: str, source: str) -> Any:
+    try:
+        return yaml.load(text.expandtabs(4), _Loader)
+    except (yaml.YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        cause = f"{error.problem}, on line {mark.line + 1}" if mark else str(error).partition("\n")[0]  # type: ignore[union-attr]
+        raise InputError(f"Cannot read {source} as YAML or JSON: {cause}.") from None
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        values = _parsed(read_text(file.expanduser()), str(file))
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"Cannot read {file}: {getattr(error, 'strerror', error)}.") from None
+    if not isinstance(values, dict | None):
+        raise InputError(f"{file} must hold settings as YAML or JSON, such as the line `batch: 8`.")
+    return values or {}
+
+
 def _merged(base: Any, change: Any) -> Any:
-    if not (isinstance(base, dict) and isinstance(change, dict)):
+    """`change` laid over `base`. Its keys may be dotted paths."""
+    if not isinstance(change, dict):
         return change
-    return base | {key: _merged(base.get(key), value) for key, value in change.items()}
+    merged = dict(base) if isinstance(base, dict) else {}
+    for path, value in change.items():
+        key, dot, rest = str(path).partition(".")
+        merged[key] = _merged(merged.get(key), {rest: value} if dot else value)
+    return merged

@@ -1,24 +1,89 @@
-"""What a run needs to go on exactly where it stopped. Data order and noise follow from the seed and the step."""
+"""A run's folder, and what it needs to go on exactly. Data order and noise follow from the seed and the step."""
 
-from collections.abc import Iterator
+import errno
+import hashlib
+import json
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
+import yaml
+from safetensors import SafetensorError
 
+from ..checkpoints import locate
 from ..errors import InputError
 from ..files import replacing
+from .data import Index, Source, hash_files
 from .settings import FREE_TO_CHANGE, Settings
 
 STATE_VERSION = 1
-STATE_FILE = "state.pt"
+STATE_FILE, MODEL_FILE = "state.pt", "model.safetensors"
+_CHECKPOINTS = ("init", "autoencoder", "tvae", "backbone", "vae", "vgg")  # Settings that name weights.
 
 
-def identity(task: str, settings: Settings, data: str) -> dict[str, Any]:
-    """All that must stay the same for a run to resume."""
+def identity(task: str, settings: Settings, index: Index) -> dict[str, Any]:
+    """All that must stay the same for a run to resume. Files count by their content, so they may move."""
     fixed = {key: value for key, value in asdict(settings).items() if key not in FREE_TO_CHANGE}
-    return {"task": task, "data": data} | fixed
+    weights = {}
+    for key in _CHECKPOINTS:
+        with suppress(InputError):  # A hub name stands for itself, and a wrong path is the task's to refuse.
+            if isinstance(fixed.get(key), str):
+                weights[key] = {"path": fixed[key], "sha256": hash_files(locate(fixed[key]))}
+    held = index.official_validation
+    files = {
+        index.name(s.path): hashlib.sha256(ascii((s.digest, s.caption, s.path in held)).encode()).hexdigest()[:16]
+        for s in index.sources
+    }
+    return {"task": task, "settings": fixed, "weights": weights, "files": json.dumps(files)}
+
+
+@contextmanager
+def claimed(out: Path) -> Iterator[None]:
+    """Keep other runs out of `out`, and clear away what a killed one left half written."""
+    out.mkdir(parents=True, exist_ok=True)
+    with (out / ".lock").open("a") as lock:
+        if sys.platform != "win32":
+            import fcntl
+
+            try:  # Unlike flock, this is not inherited by data workers, which outlive a killed run for a while.
+                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:  # Some network file systems have no locks.
+                if error.errno in (errno.EAGAIN, errno.EACCES):
+                    raise InputError(f"Another run is writing to {out}. Stop it, or choose another folder.") from None
+        # safetensors writes through a temporary file of its own.
+        patterns = (".????????????.partial.*", ".tmp??????", "cache/.????????????.partial.*", "samples/.*.partial")
+        for left in (path for pattern in patterns for path in out.glob(pattern)):
+            with suppress(OSError):
+                shutil.rmtree(left) if left.is_dir() else left.unlink()
+        yield
+
+
+@contextmanager
+def saving(out: Path, safe_step: int | None) -> Iterator[None]:
+    """Explain a failed write. torch and safetensors each report a full disk in their own way."""
+    try:
+        yield
+    except (OSError, RuntimeError, SafetensorError) as error:
+        cause = next((e.strerror for e in (error, error.__context__) if isinstance(e, OSError)), None) or error
+        resume = "start again" if safe_step is None else f"go on from step {safe_step:,}"
+        raise InputError(f"Cannot save in {out}: {cause}. Make room, and run the same command to {resume}.") from error
+
+
+def write_notes(out: Path, settings: Settings, index: Index, validation: Sequence[Source]) -> None:
+    """For people: every setting, in a form that --config reads, and the whole report on the data."""
+    held = "".join(f"  {index.name(source.path)}\n" for source in validation)
+    notes = {
+        "settings.yaml": yaml.safe_dump(json.loads(json.dumps(asdict(settings))), sort_keys=False, allow_unicode=True),
+        "data.log": f"{index.report(None)}\nHeld out for validation ({len(validation):,}):\n{held}",
+    }
+    for name, text in notes.items():
+        with suppress(OSError), replacing(out / name) as partial:
+            partial.write_text(text, encoding="utf-8", errors="replace")
 
 
 def write_state(out: Path, state: dict[str, Any]) -> None:
@@ -26,27 +91,51 @@ def write_state(out: Path, state: dict[str, Any]) -> None:
         torch.save({"format": STATE_VERSION} | state, file)
 
 
-def read_state(out: Path, wanted: dict[str, Any]) -> dict[str, Any] | None:
-    """The state saved in `out`, if any. One made with another `identity` is refused."""
+def read_state(out: Path, wanted: dict[str, Any], steps: int) -> dict[str, Any] | None:
+    """The state saved in `out`, if any. One made with another `identity`, or past `steps`, is refused."""
     path = out / STATE_FILE
     if not path.exists():
-        if (out / "model.safetensors").exists():
+        if (out / MODEL_FILE).exists():
             raise InputError(f"{out} holds a model but no {STATE_FILE}, so it cannot resume. Choose another folder.")
         return None
     try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
+        state = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        version = state["format"]
     except Exception:  # torch raises many kinds of error for a broken file.
-        raise InputError(f"{path} is damaged. Fine-tune from its model.safetensors with `init`.") from None
-    if state["format"] > STATE_VERSION:
-        raise InputError(f"{path} has state format {state['format']}. Update ComfyUI-HVDM to resume it.")
-    if changes := list(_differences(state["identity"], wanted)):
-        raise InputError(f"Cannot resume {out}: {'; '.join(changes)}. Restore that, or choose another folder.")
+        raise InputError(f"{path} is damaged. Fine-tune from its {MODEL_FILE} with `init`, in a new folder.") from None
+    if version > STATE_VERSION:
+        raise InputError(f"{path} has state format {version}. Update ComfyUI-HVDM to resume it.")
+    if changes := list(_changes(state["identity"], wanted)):
+        listed = "; ".join(changes[:6]) + (f"; and {len(changes) - 6} more" if len(changes) > 6 else "")
+        raise InputError(f"Cannot resume {out}: {listed}. Restore that, or choose another folder.")
+    if state["step"] > steps:
+        raise InputError(f"{out} is at step {state['step']:,} already, past steps={steps}. Raise steps.")
     return state
 
 
+def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+    if old["task"] != new["task"]:
+        yield f"the task was {old['task']} and is now {new['task']}"
+        return
+    compared = old["weights"].keys() & new["weights"].keys()
+    for key in sorted(compared):
+        if old["weights"][key]["sha256"] != new["weights"][key]["sha256"]:
+            yield f"{key} ({new['weights'][key]['path']}) holds other weights than the run began with"
+    yield from _differences({key: x for key, x in old["settings"].items() if key not in compared}, new["settings"])
+    before, now = json.loads(old["files"]), json.loads(new["files"])
+    for verb, names in (
+        ("gained", now.keys() - before),
+        ("lost", before.keys() - now),
+        ("changed in", {name for name in before.keys() & now if before[name] != now[name]}),
+    ):
+        if names:
+            yield f"the data has {verb} {min(names)}" + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
+
+
 def _differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
+    """A key that only one side has comes from another release, and is no difference."""
     if isinstance(old, dict) and isinstance(new, dict):
         for key in [key for key in old if key in new]:
             yield from _differences(old[key], new[key], f"{name}.{key}".lstrip("."))
     elif old != new:
-        yield "the data has changed" if name == "data" else f"{name} was {old} and is now {new}"
+        yield f"{name} was {old} and is now {new}"

@@ -1,5 +1,6 @@
 """What the loop needs of a task."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +11,12 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
+from ..errors import InputError
 from ..layers.model import Model
 from .data import Source
 from .settings import Settings
+
+_REDRAWS = 8
 
 Batch = dict[str, Tensor]
 Sampler = Callable[[np.random.Generator], Batch]  # One sample, from that generator alone. Picklable; runs in workers.
@@ -52,7 +56,8 @@ class Task(nn.Module):
     """Owns the model, the frozen parts that it needs, and the loss.
 
     The constructor, `(settings, run)`, is called with torch seeded, and initialises the weights. Whatever
-    requires a gradient is trained, and must lie in `model`, which is what gets saved.
+    requires a gradient is trained, and must lie in `model`, which is what gets saved. Under FSDP `model` is swapped
+    for a whole copy during `describe` and `validate`, and its weights may be read only inside `forward`.
     """
 
     presets: ClassVar[Mapping[str, Any]]
@@ -81,7 +86,7 @@ class Task(nn.Module):
         """Add to `model.about` whatever depends on the weights that are about to be exported."""
 
     def validate(self) -> tuple[dict[str, float], dict[str, Tensor]]:
-        """Scores, and sample videos [T, H, W, 3] in 0..1. Called without gradients, on the exported weights."""
+        """Scores, and sample videos [T, H, W, 3 or 4] in 0..1. Called without gradients, on the exported weights."""
         return {}, {}
 
 
@@ -90,7 +95,13 @@ class _Numbered(Dataset[Batch]):
         self.sampler, self.seed = sampler, seed
 
     def __getitem__(self, number: int) -> Batch:
-        return self.sampler(np.random.default_rng([self.seed, number]))
+        rng = np.random.default_rng([self.seed, number])
+        for _ in range(_REDRAWS):
+            try:
+                return self.sampler(rng)
+            except InputError as error:  # One damaged file must not end a week's run, at the same step every time.
+                warnings.warn(f"{error} Another sample takes its place.", stacklevel=1)
+        return self.sampler(rng)
 
 
 def batches(sampler: Sampler, settings: Settings, numbers: Any, device: torch.device) -> DataLoader[Batch]:

@@ -100,6 +100,27 @@ def test_generation_scores_what_generate_makes(folders):
 
 
 @pytest.mark.slow
+def test_transparent_models_are_scored_and_an_empty_start_is_reported(tmp_path):
+    frames = torch.zeros(4, 16, 16, 4)
+    frames[:, 4:12, 5:11] = 1
+    write_video(tmp_path / "real/square.mkv", frames, 12)
+    frames[0] = 0
+    write_video(tmp_path / "real/late.mkv", frames, 12)
+    options = ["--frames=4", "--no-fvd", "--no-lpips"]
+
+    report = run(tmp_path, "reconstruction", "--transparent", *options)
+    pairs = [read_video(tmp_path / f"out/clips/00{n}.webp").frames[..., 3].chunk(2, 2) for n in range(2)]
+    shown = sum(float((real - result).abs().mean()) for real, result in pairs) / 2
+    assert report["scores"]["alpha_error"] == pytest.approx(shown, abs=1e-6)
+
+    assert run(tmp_path, "animation", "--results", tmp_path / "real", *options)["scores"]["psnr_over_white"] == 100
+    report = run(tmp_path, "animation", "--steps=1", *options)
+    assert [clip["file"] for clip in report["clips"]] == ["square.mkv"]
+    assert report["warnings"] == ["late.mkv was not scored: frame 0 is empty, so nothing can be animated."]
+    assert {"stray_alpha", "flicker"} < report["scores"].keys()
+
+
+@pytest.mark.slow
 def test_lpips_agrees_with_the_papers_formula():
     """Zhang et al. 2018, equation 1, written out on the bare VGG16 weights."""
     from huggingface_hub import hf_hub_download
