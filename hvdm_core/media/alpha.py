@@ -16,8 +16,9 @@ _TINY = 1e-12
 
 
 def premultiply(rgba: Tensor) -> Tensor:
-    alpha = rgba[..., 3:]
-    return torch.cat([rgba[..., :3] * alpha, alpha], dim=-1)
+    result = rgba * rgba[..., 3:]
+    result[..., 3] = rgba[..., 3]
+    return result
 
 
 def unpremultiply(rgba: Tensor) -> Tensor:
@@ -37,20 +38,21 @@ def spread_colour(rgba: Tensor, *, soften: bool = False) -> Tensor:
         return rgba
 
     def spread(frames: Tensor) -> Tensor:
-        alpha = frames[..., 3:]
-        levels = [premultiply(frames).movedim(-1, 1)]
-        while len(levels) == 1 or max(levels[-1].shape[2:]) > 1:
-            levels.append(F.avg_pool2d(levels[-1], 2, ceil_mode=True))
+        planes = frames.movedim(-1, 1).contiguous()  # Arithmetic across a last axis of four is several times slower.
+        colour, alpha = planes[:, :3], planes[:, 3:]
+        if alpha.amin() >= (1 if soften else _TINY):
+            return frames
+        levels = [_halved(premultiply(planes.movedim(1, -1)).movedim(-1, 1))]
+        while max(levels[-1].shape[2:]) > 1:
+            levels.append(_halved(levels[-1]))
         top = levels.pop()
-        fill = torch.where(top[:, 3:] > 0, top / top[:, 3:].clamp_min(_TINY), 0.5)
-        for level in reversed(levels[1:]):
+        fill = torch.where(top[:, 3:] > 0, top[:, :3] / top[:, 3:].clamp_min(_TINY), 0.5)
+        for level in reversed(levels):
             # Any coverage worth the name outweighs the coarser levels, so the fill meets an edge in the edge's colour.
             gain = 1 / level[:, 3:].clamp_min(0.25)
-            fill = torch.addcmul(level * gain, _doubled(fill, level), 1 - level[:, 3:] * gain)
-        fill = _doubled(fill, levels[0]).movedim(1, -1)
-        result = torch.lerp(fill, frames, alpha) if soften else torch.where(alpha > 0, frames, fill)
-        result[..., 3:] = alpha
-        return result.clamp_(0, 1)
+            fill = torch.addcmul(level[:, :3] * gain, _doubled(fill, level), 1 - level[:, 3:] * gain)
+        colour = torch.lerp(_doubled(fill.clamp(0, 1), planes), colour, alpha if soften else alpha.sign())
+        return torch.stack([*colour.unbind(1), alpha[:, 0]], dim=-1)
 
     return _in_batches(spread, rgba, *rgba.shape[-3:-1])
 
@@ -116,6 +118,14 @@ def backdrop(background: str | Sequence[float], height: int, width: int) -> Tens
         except ValueError:
             continue
     raise InputError(f"{background!r} is not a colour. Give a name such as white, #ff8800, or 255, 136, 0.")
+
+
+def _halved(planes: Tensor) -> Tensor:
+    height, width = planes.shape[2:]
+    if height % 2 or width % 2:
+        planes = F.pad(planes, (0, width % 2, 0, height % 2), mode="replicate")
+    rows = planes[:, :, ::2] + planes[:, :, 1::2]
+    return (rows[..., ::2] + rows[..., 1::2]) / 4
 
 
 def _doubled(coarse: Tensor, like: Tensor) -> Tensor:

@@ -3,12 +3,13 @@
 import os
 import re
 from collections import defaultdict
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from .parallel import in_parallel
-from .source import Pictures, Unreadable
+from .source import Pictures, Unreadable, version
 from .stills import IMAGE_SUFFIXES, open_image, read_picture, shown_size, stated_rate
 from .timeline import Timeline
 
@@ -46,18 +47,25 @@ def _frame_names(folder: Path) -> list[str]:
     return [numbered[number] for number in sorted(numbered)]
 
 
+@lru_cache(maxsize=16)
+def _any_has_alpha(folder: Path, names: tuple[str, ...], versions: object) -> bool:
+    """PNG optimisers strip the alpha channel from just those frames that are opaque, so the first cannot tell."""
+    for name in names:
+        if not name.lower().endswith((".jpg", ".jpeg")):
+            with open_image(folder / name) as image:
+                if image.has_transparency_data:
+                    return True
+    return False
+
+
 class FrameFolder:
     def __init__(self, folder: Path) -> None:
         self.folder, self.names = folder, _frame_names(folder)
         with open_image(folder / self.names[0]) as image:
             self.width, self.height = shown_size(image)
             self.timeline = Timeline.even(len(self.names), stated_rate(image))
-        # PNG optimisers strip the alpha channel from just those frames that are opaque.
-        self.has_alpha = any(self._has_alpha(name) for name in self.names if not name.lower().endswith(("jpg", "jpeg")))
-
-    def _has_alpha(self, name: str) -> bool:
-        with open_image(self.folder / name) as image:
-            return image.has_transparency_data
+        ends = (folder, folder / self.names[0], folder / self.names[-1])
+        self.has_alpha = _any_has_alpha(folder, tuple(self.names), tuple(map(version, ends)))
 
     def pictures(self, indices: list[int], size: tuple[int, int], deep: bool) -> Pictures:
         def read(index: int) -> np.ndarray:

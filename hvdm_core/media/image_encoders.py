@@ -105,7 +105,7 @@ def write_gif(job: Job) -> None:
         if index and not duration:
             return b""
         # Disposal 2 clears each frame before the next is drawn.
-        clear = {"transparency": _GIF_CLEAR, "disposal": 2} if job.has_alpha else {}
+        clear: dict[str, Any] = {"transparency": _GIF_CLEAR, "disposal": 2} if job.has_alpha else {}
         image = _paletted(pixels)
         return b"".join(GifImagePlugin.getdata(image, duration=max(20, duration), include_color_table=True, **clear))
 
@@ -120,7 +120,7 @@ def write_sheet(job: Job) -> None:
     """One PNG, and beside it the frames' places in the JSON layout of Aseprite and TexturePacker."""
     border, width, height = _SHEET_BORDER, job.width + 2 * _SHEET_BORDER, job.height + 2 * _SHEET_BORDER
     most_columns, most_rows = SHEET_SIDE // width, SHEET_SIDE // height
-    cells = []
+    cells: list[np.ndarray] = []
     for pixels in job.frames:
         if len(cells) == most_columns * most_rows:
             raise InputError(
@@ -188,7 +188,9 @@ def _png(job: Job, pixels: np.ndarray, texts: dict[str, str]) -> bytes:
     info = PngInfo()
     for key, text in (texts | {RATE_KEY: str(job.rate)}).items():
         info.add_text(key, text)
-    return _encoded(pixels, "PNG", pnginfo=info, compress_level=job.setting(7, 3, 3, 3))
+    # After PNG's filters, run lengths alone pack video about as well as a full search, several times as fast.
+    strategy = zlib.Z_DEFAULT_STRATEGY if job.quality == "small" else zlib.Z_RLE
+    return _encoded(pixels, "PNG", pnginfo=info, compress_type=strategy)
 
 
 def _png_chunks(png: bytes) -> Iterator[tuple[bytes, bytes]]:

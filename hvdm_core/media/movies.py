@@ -12,7 +12,7 @@ from av.stream import Disposition
 from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 
-from .colour import to_rgb
+from .colour import HDR_TRANSFERS, to_rgb, tone_mapped
 from .packets import UNSEEKABLE, full_schedule, sampled_schedule
 from .parallel import threads
 from .source import Pictures, Unreadable
@@ -34,6 +34,7 @@ class Movie:
             self.container = container.format.name
             tags = {key.lower(): value for key, value in (container.metadata | stream.metadata).items()}
             self.decoder = _ALPHA_DECODERS.get(stream.codec_context.name) if tags.get("alpha_mode") == "1" else None
+            self.transfer = stream.color_trc
             aspect = stream.sample_aspect_ratio or 1
             # These headers say all that the decoder needs, so later opens can skip FFmpeg's trial decoding.
             described = "mov" in self.container or ("matroska" in self.container and not stream.has_b_frames)
@@ -65,10 +66,12 @@ class Movie:
     def pictures(self, indices: list[int], size: tuple[int, int], deep: bool) -> Pictures:
         # The scaler knows nothing of alpha, so only opaque video changes size here.
         size = self.stored_size if self.has_alpha else size[::-1] if self.turn[0] else size
-        scaler = VideoReformatter()
+        scaler, hdr = VideoReformatter(), self.transfer in HDR_TRANSFERS
         with closing(self._frames(indices)) as frames:
             for frame in frames:
-                pixels = to_rgb(scaler, frame, size, self.has_alpha and not self.stacked, deep)
+                pixels = to_rgb(scaler, frame, size, self.has_alpha and not self.stacked, deep or hdr)
+                if hdr and pixels.dtype == np.uint16:
+                    pixels = tone_mapped(pixels, self.transfer)
                 if self.stacked:
                     alpha = pixels[len(pixels) // 2 :, :, 1:2]
                     pixels = np.concatenate([pixels[: len(alpha)], alpha], axis=2)[: self.height, : self.width]

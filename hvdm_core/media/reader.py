@@ -20,7 +20,7 @@ from .alpha import resize, unpremultiply
 from .folders import FrameFolder
 from .integrity import require_whole
 from .movies import Movie
-from .source import Source, Unreadable
+from .source import Source, Unreadable, version
 from .stills import IMAGE_SUFFIXES, SHEET_KEY, PillowAnimation, SpriteSheet, Still, open_image
 
 VIDEO_SUFFIXES = frozenset(
@@ -206,16 +206,16 @@ def _target_size(source: Source, size: Size) -> tuple[int, int]:
 
 
 def _open(path: Path, thorough: bool) -> Source:
-    status = path.stat()
+    current = version(path)
     if path.is_dir():
         return FrameFolder(path)
     if not path.is_file():
         raise Unreadable("it is not a file or a folder")
-    return _open_file(path, thorough, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return _open_file(path, thorough, current)
 
 
 @lru_cache(maxsize=256)
-def _open_file(path: Path, thorough: bool, version: tuple[int, ...]) -> Source:
+def _open_file(path: Path, thorough: bool, current: tuple[int, ...]) -> Source:
     """By content, since downloads often have the wrong suffix. A source holds facts, and no open file."""
     require_whole(path)
     try:

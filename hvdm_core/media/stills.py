@@ -9,7 +9,7 @@ from pathlib import Path
 
 import av
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageSequence
+from PIL import ExifTags, Image, ImageCms, ImageFile, ImageSequence
 
 from .source import Pictures, Unreadable
 from .timeline import Timeline, fit_timeline, steady_rate
@@ -24,7 +24,7 @@ RATE_KEY, SHEET_KEY = "frame_rate", "sprite_sheet"
 _TURNS = {2: (0, 0, 1), 3: (0, 1, 1), 4: (0, 1, 0), 5: (1, 0, 0), 6: (1, 0, 1), 7: (1, 1, 1), 8: (1, 1, 0)}
 
 
-def open_image(path: Path) -> Image.Image:
+def open_image(path: Path) -> ImageFile.ImageFile:
     Image.init()
     return Image.open(path, formats=[name for name in _PILLOW_FORMATS if name in Image.OPEN])
 

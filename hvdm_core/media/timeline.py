@@ -34,10 +34,10 @@ class Timeline:
         return 1.0 if abs(stride - 1) < 1e-4 else stride
 
 
-def exact_rate(fps: float | Fraction) -> Fraction:
+def exact_rate(fps: float) -> Fraction:
     """The fraction that a typed rate stands for: 29.97 is 30000/1001."""
     broadcast = Fraction(round(fps * 1.001) * 1000, 1001)
-    if fps > 20 and abs(broadcast - fps) < 0.005:
+    if fps > 20 and abs(float(broadcast) - fps) < 0.005:
         return broadcast
     return Fraction(fps).limit_denominator(1000)
 
@@ -73,11 +73,9 @@ def _on_a_grid(
         if parts > 1 and parts / unit > 61:
             break
         # A long hold magnifies the error in `unit`, so the round rates next to it get a try too.
-        for guess in (
-            parts / unit,
-            *(r for r in _round_rates(parts / unit, nominal) if abs(r * unit / parts - 1) < 0.1),
-        ):
-            steps = np.rint(np.diff(times) * float(guess))
+        nearby = [float(rate) for rate in _round_rates(parts / unit, nominal) if abs(rate * unit / parts - 1) < 0.1]
+        for guess in (parts / unit, *nearby):
+            steps = np.rint(np.diff(times) * guess)
             if steps.min() < 1:
                 continue
             slots = np.concatenate([[0], np.cumsum(steps)]).astype(np.int64)

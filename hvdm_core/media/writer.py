@@ -108,7 +108,7 @@ def write_video(
                 width=width,
                 height=height,
                 has_alpha=channels == 4 and kind.alpha,
-                rate=exact_rate(fps),
+                rate=exact_rate(float(fps)),
                 quality=quality,
                 metadata=dict(metadata or {}),
                 notes=notes,

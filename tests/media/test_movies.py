@@ -111,6 +111,16 @@ def test_deep_video_keeps_its_depth_and_is_fully_opaque_where_it_should_be(tmp_p
     assert frames[0, 8, -1].tolist() == [1, 1, 1, 1] and frames[0, 8, 0, 3] == 0
 
 
+@pytest.mark.parametrize("curve", ["arib-std-b67", "smpte2084"])
+def test_hdr_from_a_phone_is_not_washed_out(curve, tmp_path):
+    # The standard's own figures: 203 nits is 75% in HLG and 58% in PQ, and an 18% grey card 38% in both.
+    white = 0.75 if curve == "arib-std-b67" else 0.58
+    greys = (np.array([0, 0.38, white, 1]) * 65535).astype(np.uint16)[None, None, :, None].repeat(8, 1).repeat(3, 3)
+    tags = f"-color_trc {curve} -color_primaries bt2020 -c:v ffv1 -pix_fmt gbrp16le"
+    black, grey, paper, sun = read(encode(tmp_path / "a.mkv", greys, tags))[0, 0, :, 1]
+    assert black == 0 and grey == pytest.approx(255 * (26 / 203) ** (1 / 2.4), abs=3) and 235 < paper < sun <= 255
+
+
 @pytest.mark.parametrize("degrees", [90, 180, 270])
 def test_a_rotated_clip_loads_as_ffmpeg_shows_it(degrees, tmp_path):
     plain = encode(tmp_path / "plain.mp4", TRUTH[:2, ..., :3], "-c:v libx264rgb -crf 0")
