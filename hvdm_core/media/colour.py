@@ -31,7 +31,7 @@ def to_rgb(
     if deep:
         flags = _BICUBIC | _ACCURATE  # Bilinear with full chroma gives garbage at 16 bits.
     else:
-        flags = (_BICUBIC if alpha or size != (frame.width, frame.height) else _BILINEAR) | _FULL_CHROMA | _ACCURATE
+        flags = (_BICUBIC if size != (frame.width, frame.height) else _BILINEAR) | _FULL_CHROMA | _ACCURATE
     yuv = not (frame.format.is_rgb or frame.format.has_palette) and len(frame.format.components) > 2
     colour = {}
     if yuv:  # Spelled out, because PyAV before 17 does not read the frame's tags.

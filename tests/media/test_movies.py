@@ -9,6 +9,8 @@ import torch
 
 from hvdm_core import InputError
 from hvdm_core.media import movies, probe_video, read_video, stream_video
+from hvdm_core.training.data import index_folder
+from hvdm_core.training.rgba_samples import _read
 
 from .tools import CASES, TRUTH, counter, disc, encode, errors, numbers, read, run
 
@@ -91,6 +93,8 @@ def test_webm_keeps_its_alpha(codec, tmp_path):
     path = encode(tmp_path / "a.webm", TRUTH, f"-c:v {codec} -pix_fmt yuva420p -auto-alt-ref 0 -crf 10 -b:v 1M")
     colour, alpha = errors(read(path), TRUTH)
     assert colour < 2 and alpha < 1
+    (source,) = index_folder(tmp_path, needs_alpha=True).sources
+    assert errors(_read(source, 20, 96, np.random.default_rng(0)).numpy() * 255, TRUTH)[1] < 1
 
 
 @pytest.mark.parametrize("layout", ["yuv420p", "yuv422p10le", "yuv420p10le", "yuv444p12le"])
