@@ -116,11 +116,11 @@ class Animation(_Paired):
         if self.results:
             return methods.folder_method("animation", self.results, real, self.protocol, alpha=True)
         amcm = self.amcm or ("starter/amcm" if self.backbone == "starter/backbone" else "none")
-        models = self.backbone, self.tvae, None if amcm.lower() == "none" else amcm, self.vae
-        aids = dict.fromkeys(("move", "hold", "detail"), not self.bare)
+        aided = not self.bare
         return methods.backbone_method(
-            *models, self.protocol, device, self.precision, steps=self.steps, cfg=self.cfg, **aids
-        )
+            self.backbone, self.tvae, None if amcm.lower() == "none" else amcm, self.vae, self.protocol, device,
+            self.precision, steps=self.steps, cfg=self.cfg, move=aided, hold=aided, detail=aided,
+        )  # fmt: skip
 
 
 def main(

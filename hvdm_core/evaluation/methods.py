@@ -90,9 +90,9 @@ def backbone_method(
     def make(number: int, window: Window, frames: Tensor) -> Tensor | None:
         if not frames[0, ..., 3].any():
             return None
-        texts = encode_prompt(model, window.source.caption)
+        text, negative = encode_prompt(model, window.source.caption)
         plan = {"frames": len(frames), "boxes": boxes_from_alpha(frames[..., 3].cpu()), "seed": protocol.seed + number}
-        return animate(frames[0], model, coder, frozen, *texts, constraint, **plan, **options)
+        return animate(frames[0], model, coder, frozen, text, negative, constraint, **(options | plan))
 
     defaults = {"steps": model.config.steps, "cfg": model.config.cfg}
     sampling = defaults | {name: value for name, value in options.items() if value is not None}

@@ -162,8 +162,11 @@ class Loop:
                 task.describe()
                 with saving(self.out, trainer.step):
                     save(task.model, self.out / MODEL_FILE, settings.storage)
-                if not self.stopping:
-                    self.journal.record_validation(trainer.step, *task.validate())
+                try:
+                    if not self.stopping:
+                        self.journal.record_validation(trainer.step, *task.validate())
+                except InputError as error:  # The checkpoint is safe, and the next validation may well work.
+                    say(f"Warning: no validation at step {trainer.step:,}. {error}")
         self.saved = trainer.step
 
 

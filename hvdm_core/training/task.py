@@ -1,5 +1,8 @@
 """What the loop needs of a task."""
 
+import multiprocessing
+import os
+import threading
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -104,12 +107,24 @@ class _Numbered(Dataset[Batch]):
         return self.sampler(rng)
 
 
+def end_with_parent(worker: int) -> None:
+    """A loader's `worker_init_fn`. torch's own watch misses a killed trainer when workers come from a fork server."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def batches(sampler: Sampler, settings: Settings, numbers: Any, device: torch.device) -> DataLoader[Batch]:
     """A batch for each list in `numbers`. Sample n is the same whenever and wherever it is drawn."""
     return DataLoader(
         _Numbered(sampler, settings.seed),
         batch_sampler=numbers,
         num_workers=settings.workers,
+        worker_init_fn=end_with_parent,
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),  # Or starting the loader would draw from the global one.
     )

@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 
+import psutil
 import pytest
 import torch
 
@@ -59,6 +60,7 @@ def test_a_killed_run_ends_on_the_same_bits(task, runs, start, tmp_path):
     process = start([*command, "workers=1"])
     wait_for((out / "model.safetensors").exists, process)
     time.sleep(chance.uniform(0, 0.1))
+    helpers = psutil.Process(process.pid).children(recursive=True)
     process.kill()
     process.join()
     for pattern in (".*.partial.pt", ".*.partial.safetensors"):
@@ -71,6 +73,8 @@ def test_a_killed_run_ends_on_the_same_bits(task, runs, start, tmp_path):
 
     start([*command, "save_every=99"]).join()
     runs.assert_identical(out, tmp_path / "unbroken")
+    assert helpers
+    assert not any(helper.is_running() and helper.status() != psutil.STATUS_ZOMBIE for helper in helpers)
     assert [path.name for path in out.glob(".*")] == [".lock"]
 
 
@@ -155,7 +159,7 @@ def test_a_diverged_run_never_replaces_the_last_good_checkpoint(task, runs, tmp_
 
 def test_a_run_with_no_finite_step_saves_nothing(runs, tmp_path, monkeypatch):
     spoil(monkeypatch, "autoencoder", lambda loss, *_: loss * torch.inf)
-    with pytest.raises(InputError, match="not finite at step 4. Nothing was saved"):
+    with pytest.raises(InputError, match=r"not finite at step 4\. Nothing was saved"):
         runs.train("autoencoder", tmp_path, "save_every=1")
     assert not (tmp_path / "model.safetensors").exists()
 

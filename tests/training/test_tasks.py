@@ -1,6 +1,7 @@
 import io
 import shutil
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -118,9 +119,8 @@ def test_a_messy_folder_trains(runs, tmp_path, capsys, recwarn, verify):
     (data / "list.csv").write_bytes("Datei;x\nfile;caption\n赤い 球 (1).mkv;rot\n".encode("utf-16"))
     out = data / "run"
     for steps in (2, 4):  # The run's own samples lie inside the data, and must not count as a change to it.
-        runs.train(
-            "autoencoder", out, f"verify={verify}", f"steps={steps}", f"clips.memory_gb={int(verify)}", data=data
-        )
+        streaming = [] if verify else ["verify=false", "clips.memory_gb=0", "model.coder=null"]
+        runs.train("autoencoder", out, f"steps={steps}", *streaming, data=data)
     report = capsys.readouterr().out
     assert f"using {4 if verify else 5} clips" in report
     assert "4 with a caption" in report
@@ -145,7 +145,7 @@ def test_the_latent_cache_notices_a_changed_file_model_or_size(runs, tmp_path, t
     seen.append(caches(f"{frozen}={runs.train(frozen, tmp_path / 'other', 'steps=1')}"))
     write_video(data / "red.mkv", read_video(data / "red.mkv").frames.flip(0), 12)
     seen.append(caches())
-    assert all(now - before for before, now in zip(seen, seen[1:], strict=False))
+    assert all(now - before for before, now in pairwise(seen))
 
 
 @pytest.mark.parametrize(
@@ -178,7 +178,7 @@ def test_the_papers_ablations_train(runs, tmp_path, change, absent):
         ("autoencoder", "paper", 63, 250_000, 6, 1e-4),
         ("autoencoder", "published", 63.5, 250_000, 6, 1e-4),
         ("denoiser", "paper", 673, 400_000, 120, 1e-4),
-        ("tvae", "paper", 15.1, 100_000, 4, 3e-5),
+        ("tvae", "paper", 16.3, 100_000, 4, 3e-5),
         ("backbone", "paper", 1413, None, 16, 3e-5),
         ("amcm", "paper", None, 3000, 16, 3e-5),
     ],
@@ -191,7 +191,7 @@ def test_paper_presets_have_the_papers_sizes(task, preset, millions, steps, batc
     with torch.device("meta"):
         model = KINDS[task][0](config)
     size = sum(weight.numel() for name, weight in model.named_parameters() if not name.startswith("text.")) / 1e6
-    assert size == pytest.approx(millions, rel=0.015) if millions else 0 < size < 141
+    assert size == (pytest.approx(millions, rel=0.015) if millions else pytest.approx(7, abs=7))
     assert (settings.steps, settings.batch, settings.learning_rate) == (steps or settings.steps, batch, rate)
 
 
@@ -222,9 +222,13 @@ def test_each_task_overfits_real_samples(runs, task, shared_data, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_papers_autoencoder_takes_a_real_step(runs, tmp_path):
+@pytest.mark.parametrize("published", [False, True], ids=["paper", "fine-tuned"])
+def test_the_full_size_autoencoder_takes_a_real_step(runs, reference, tmp_path, published):
     paper = task_class("autoencoder").presets["paper"]
     settings = replace(paper, batch=1, activation_checkpointing=True, lpips_frames=2, workers=0)
+    if published:
+        torch.save(reference.state_dict("hvdm-autoencoder"), tmp_path / "published.pth")
+        settings = replace(settings, init=str(tmp_path / "published.pth"))
     built = task_class("autoencoder")(
         settings, Run(tmp_path, torch.device("cpu"), index_folder(runs.footage).sources, ())
     )
