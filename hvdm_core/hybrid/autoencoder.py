@@ -121,11 +121,14 @@ class HybridAutoencoder(Model):
     def decode_tile(self, latent: Tensor) -> Tensor:
         """The inverse of `encode_tile`. Its pixels are not clamped."""
         latent = latent.movedim(1, -1)
-        tokens = self.coder.tokens(latent, self.dtype) if self.coder else self.from_latent(latent.to(self.dtype))
+        if self.coder:
+            patches, tokens = self.coder.decode(latent, self.dtype)
+        else:
+            tokens = self.from_latent(latent.to(self.dtype))
         transform = partial(self._transform, self.decoder)
         tokens = in_cells(lambda cell: transform(cell.movedim(1, -1)), tokens.movedim(-1, 1), self.config.cell // PATCH)
         if self.coder:
-            patches = self.coder.patches(latent, self.to_pixels(self.coder.scatter(tokens)))
+            patches = torch.add(patches, self.to_pixels(self.coder.scatter(tokens)), alpha=1 / 16)
         else:
             patches = (self.to_pixels(tokens).float() / 2).tanh()  # 2 sigmoid(x) - 1
         return rearrange(patches, "b t h w (y x c) -> b c t (h y) (w x)", y=PATCH, x=PATCH)

@@ -14,6 +14,7 @@ LATENT_CHANNELS = 4
 class CoderConfig(Config):
     """Our addition to the paper, which lets a small autoencoder learn in minutes; see `coder.py`."""
 
+    components: int = 512  # How many the networks see and predict; a latent holds 4 for each frame.
     width: int = 256
     encoder_depth: int = 4
     decoder_depth: int = 6
@@ -53,6 +54,8 @@ class AutoencoderConfig(Config):
                 raise InputError(f"{name} must be a multiple of {unit}, not {getattr(self, name)}.")
         if len(self.volume_widths) < 3:
             raise InputError("volume_widths needs at least three widths.")
+        if self.coder and not LATENT_CHANNELS <= self.coder.components / self.window <= 3 * PATCH**2:
+            raise InputError(f"coder.components must be from 4 to 192 times the window, not {self.coder.components}.")
         if not self.triplane and self.volume == "none":
             raise InputError("With no triplane and no volume, nothing is left to encode with.")
         if self.fusion == "published" and (self.volume != "wavelet" or not self.triplane):

@@ -126,12 +126,12 @@ def double_frames(volume: Tensor, tiled: bool = False) -> Tensor:
 
 
 class FusionBlock(nn.Module):
-    """Equation 4 has an MLP after each attention; the published layout has one, of twice the width, after both."""
+    """Equation 4 has an MLP after each attention, narrow here to keep table 3's size. The published layout has one."""
 
     def __init__(self, config: AutoencoderConfig, source_width: int, ops: Operations) -> None:
         super().__init__()
         published = config.fusion == "published"
-        hidden = config.width * config.mlp_ratio // (1 if published else 2)
+        hidden = config.width * (config.mlp_ratio if published else 1)
         self.time = CrossAttention(config, source_width, "time", ops)
         self.time_feed = nn.Identity() if published else FeedForward(config.width, hidden, ops)
         self.space = CrossAttention(config, source_width, "space", ops)

@@ -1,5 +1,6 @@
 """HVDM's denoiser: a 3D U-Net without attention (section 4.3)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -83,6 +84,31 @@ class ResidualBlock(nn.Module):
         return self.skip(x) + self.conv2(F.silu(h))
 
 
+class LinearPaths(nn.Module):
+    """What a linear filter can do for a folded denoiser, so that its few channels are left for the rest."""
+
+    def __init__(self, channels: int, embedding: int, ops: Operations) -> None:
+        super().__init__()
+        self.gates = ops.Linear(embedding, 5 * channels)
+        self.carry = ops.Conv2d(channels, channels, 3, padding=1, bias=False)
+        self.analyse = ops.Conv2d(channels, channels, 1, bias=False)
+        self.synthesise = ops.Conv2d(channels, channels, 1, bias=False)
+
+    def forward(
+        self, x: Tensor, condition: Tensor, embedding: Tensor, signal: Tensor, noise: Tensor, network: Callable
+    ) -> Tensor:
+        """Velocity. `network` sees, and predicts, only what departs from a guess made from the condition."""
+
+        def mixed(layer: nn.Module, values: Tensor) -> Tensor:
+            return layer(values.flatten(1, 2).to(embedding.dtype)).float().reshape(x.shape)
+
+        keep, carry, gain, skip, tune = self.gates(embedding).float().view(len(x), 5, *x.shape[1:3], 1, 1).unbind(1)
+        guess = (1 + keep) * condition + (1 + carry) * mixed(self.carry, condition)
+        surprise = (x - signal * guess) * (noise.square() + 0.04).rsqrt()
+        filtered = skip * surprise + mixed(self.synthesise, tune * mixed(self.analyse, surprise))
+        return (1 + gain) * network(surprise) + filtered - noise * guess
+
+
 class Denoiser(Model):
     kind = "denoiser"
     config: DenoiserConfig
@@ -112,8 +138,7 @@ class Denoiser(Model):
         self.out_norm = GroupNorm(_GROUPS, widths[0])
         self.out = _conv(config, widths[0], channels, ops)
         if config.folded:
-            self.carry = ops.Conv2d(channels, channels, 3, padding=1, bias=False)
-            self.gates = ops.Linear(embedding, 2 * channels)
+            self.paths = LinearPaths(channels, embedding, ops)
         # A host moves and patches weights at each call, which a recording would miss.
         self.recorded = Recorded() if ops is nn else None
 
@@ -149,13 +174,8 @@ class Denoiser(Model):
         embedding = F.silu(embedding)
         if not self.config.folded:
             return self._unet(x, condition, embedding)
-        # The network sees, and predicts, only what departs from a linear guess made from the condition.
         signal, noise = self.config.schedule.mix(timestep, x)
-        carried = self.carry(condition.flatten(1, 2).to(self.dtype)).float()
-        guess = condition + carried.unflatten(1, (LATENT_CHANNELS, -1))
-        surprise = (x - signal * guess) * (noise.square() + 0.04).rsqrt()
-        gain, skip = self.gates(embedding).float().view(len(x), 2, LATENT_CHANNELS, -1, 1, 1).unbind(1)
-        return (1 + gain) * self._unet(surprise, condition, embedding) + skip * surprise - noise * guess
+        return self.paths(x, condition, embedding, signal, noise, lambda x: self._unet(x, condition, embedding))
 
     def _unet(self, latent: Tensor, condition: Tensor, embedding: Tensor) -> Tensor:
         x = pad_to(torch.cat([latent, condition], 1), 1, 2 ** (len(self.config.widths) - 1)).to(self.dtype)

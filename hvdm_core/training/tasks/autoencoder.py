@@ -48,13 +48,13 @@ def _small(width: int, cell: int, volume: int, coder: CoderConfig | None) -> Aut
 class AutoencoderTask(Task):
     presets: ClassVar = {
         "tiny": AutoencoderSettings(
-            model=_small(16, 32, 8, CoderConfig(width=32, encoder_depth=1, decoder_depth=1)),
+            model=_small(16, 32, 8, CoderConfig(components=96, width=32, encoder_depth=1, decoder_depth=1)),
             clips=ClipConfig(short_side=48, size=32),
             steps=20, batch=2, learning_rate=1e-3, lpips_weight=0, workers=0, precision="fp32",
         ),
         "starter": AutoencoderSettings(
             model=_small(64, 64, 32, CoderConfig()),
-            clips=ClipConfig(size=128, zoom=(0.85, 1.7), max_stride=2, reverse=0.5, pan=0.25, still=0.04, memory_gb=6),
+            clips=ClipConfig(size=128, zoom=(0.8, 1.6), reverse=0.5, pan=0.25, still=0.04, memory_gb=6),
             steps=15_000, batch=32, optimizer="muon", learning_rate=1.5e-3, weight_decay=0.03, warmup=100,
             cooldown=0.7, lpips_weight=0.02, lpips_frames=1, psnr_weight=0.05, latent_noise=0.004, recolour=0.6,
         ),
@@ -87,7 +87,9 @@ class AutoencoderTask(Task):
                 nn.init.normal_(module.token, std=0.02)
                 nn.init.normal_(module.positions, std=0.02)
         if model.coder:
-            for weight in (*model.coder.analyse[-1].parameters(), *model.to_pixels.parameters()):
+            for weight in nn.ModuleList(
+                [model.coder.to_codes, model.coder.to_components, model.to_pixels]
+            ).parameters():
                 nn.init.zeros_(weight)
             rng = np.random.default_rng(self.settings.seed)
             # A central 32x32 from many clips says more than all of a few.

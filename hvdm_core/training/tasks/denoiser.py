@@ -1,5 +1,6 @@
 """Training one denoiser for every condition and for none (equation 17)."""
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
@@ -12,7 +13,7 @@ from ...errors import InputError
 from ...hybrid.autoencoder import HybridAutoencoder
 from ...hybrid.conditions import to_dial
 from ...hybrid.pipeline import Sampling, generate, require_pair
-from ...hybrid.unet import Denoiser, DenoiserConfig, ResidualBlock
+from ...hybrid.unet import Denoiser, DenoiserConfig
 from ..clips import ClipConfig
 from ..latents import IMAGE, PREVIOUS, TARGET, cached_latents
 from ..settings import Settings
@@ -110,12 +111,9 @@ class DenoiserTask(Task):
             dynamics_levels=tuple(np.quantile(self.table["change"], np.linspace(0, 1, 21)).tolist()),
         )
         model = Denoiser(config)
-        quiet = [module.conv2 for module in model.modules() if isinstance(module, ResidualBlock)]
-        quiet += [
-            layer for name, layer in model.named_children() if name in ("out", "embed_dynamics", "carry", "gates")
-        ]
-        for weight in nn.ModuleList(quiet).parameters():
-            nn.init.zeros_(weight)
+        for name, weight in model.named_parameters():
+            if re.match(r"(.*\.conv2|out|embed_dynamics|paths\.(carry|gates))\.", name):
+                nn.init.zeros_(weight)
         if start:  # Only the dial's layer can be new, and at zero it changes nothing.
             model.load_state_dict(model.state_dict() | start.state_dict())
             model.about = start.about
