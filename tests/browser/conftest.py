@@ -1,6 +1,7 @@
 import pytest
 
 from ..nodes.comfyui import comfy  # noqa: F401
+from ..nodes.models import published, sd_vae  # noqa: F401
 from .frontend import Frontend, chromium
 
 

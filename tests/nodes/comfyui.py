@@ -14,6 +14,7 @@ import pytest
 
 PACK = Path(__file__).parents[2]
 CHECKOUTS = [Path(path).expanduser() for path in os.environ.get("COMFYUI_PATH", "~/comfy/ComfyUI").split(os.pathsep)]
+FLAGS = os.environ.get("COMFYUI_FLAGS", "--cpu")
 SERVERS = pytest.StashKey[dict]()
 
 
@@ -38,9 +39,10 @@ class Server:
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         self.url = f"http://127.0.0.1:{port}"
-        flags = "--cpu --listen 127.0.0.1 --disable-api-nodes --disable-auto-launch --preview-method auto"
+        flags = f"{FLAGS} --listen 127.0.0.1 --disable-api-nodes --disable-auto-launch --preview-method auto"
         command = [self.python, "main.py", *flags.split(), "--port", str(port), "--base-directory", base]
         command += ["--database-url", "sqlite:///:memory:", "--extra-model-paths-config", base / "paths.yaml"]
+        command += ["--cache-classic"]  # Newer versions keep old results until memory is short, which hides a leak.
         environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         with self.log.open("w") as log:
             self.process = subprocess.Popen(command, cwd=checkout, env=environment, stdout=log, stderr=log)
@@ -112,4 +114,5 @@ def comfy(request, tmp_path_factory):
         server = servers[checkout] = Server(checkout, tmp_path_factory.mktemp("comfyui"))
         request.config.add_cleanup(server.stop)
         server.until(server.is_up)
+        assert server.get("/object_info/HVDM_Sampler"), f"The pack did not load:\n{server.log.read_text()}"
     return servers[checkout]

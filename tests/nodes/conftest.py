@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from .comfyui import PromptError, comfy  # noqa: F401
+from .models import published, sd_vae  # noqa: F401
 
 
 @pytest.fixture
@@ -30,4 +31,6 @@ def pytest_pyfunc_call(pyfuncitem):
         failure = str(error)
     else:
         return True
+    if failure.startswith("Skipped: "):
+        pytest.skip(failure.splitlines()[0])
     pytest.fail(failure, pytrace=False)

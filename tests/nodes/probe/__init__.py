@@ -1,10 +1,17 @@
 """A pack for the test server alone. Its one node runs a test function under ComfyUI's own executor."""
 
 import functools
+import gc
 import importlib
 import pickle
 import runpy
 import sys
+
+import comfy.model_management
+import psutil
+import torch
+from aiohttp import web
+from server import PromptServer
 
 import nodes
 
@@ -33,6 +40,9 @@ class Host:
         return importlib.import_module(f"{pack}.{name}")
 
 
+HOST = Host()
+
+
 @functools.cache
 def functions(file, libraries):
     sys.path.append(libraries)  # For pytest alone: the nodes must get by on ComfyUI's own packages.
@@ -57,12 +67,22 @@ class Probe:
 
     def run(self, file, function, arguments, libraries):
         try:
-            functions(file, libraries)[function](host=Host(), **pickle.loads(bytes.fromhex(arguments)))
-        except Exception:
+            functions(file, libraries)[function](host=HOST, **pickle.loads(bytes.fromhex(arguments)))
+        except (Exception, comfy.model_management.InterruptProcessingException):
             raise
         except BaseException as failure:  # pytest's own failures would end the server's worker.
-            raise AssertionError(repr(failure)).with_traceback(failure.__traceback__) from None
+            raise AssertionError(f"{type(failure).__name__}: {failure}").with_traceback(failure.__traceback__) from None
         return ()
+
+
+@PromptServer.instance.routes.get("/probe/memory")
+async def memory(_):
+    gc.collect()
+    tensors = [each for each in gc.get_objects() if type(each) in (torch.Tensor, torch.nn.Parameter)]
+    storages = [each.untyped_storage() for each in tensors if not each.is_meta and each.layout == torch.strided]
+    held = sum({each.data_ptr(): each.nbytes() for each in storages}.values())
+    loaded = sum(each.model is not None for each in comfy.model_management.current_loaded_models)
+    return web.json_response({"tensors": held, "models": loaded, "process": psutil.Process().memory_info().rss})
 
 
 NODE_CLASS_MAPPINGS = {"Probe": Probe}

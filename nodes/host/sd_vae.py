@@ -1,0 +1,54 @@
+"""The stock Load VAE's Stable Diffusion VAE, as the core's `SDVAE`."""
+
+from copy import deepcopy
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from comfy.model_patcher import ModelPatcher
+from torch import Tensor
+
+from ...hvdm_core.errors import InputError
+from ...hvdm_core.transparent.sd_vae import CELL
+from ...hvdm_core.transparent.tvae import TVAE
+from .memory import make_ready
+
+_cpu_copies: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # Each goes when its VAE does.
+
+
+class StockVAE:
+    """Calls the network itself, as the stock methods crop the picture and give no standard deviation."""
+
+    def __init__(self, vae: Any, tvae: ModelPatcher) -> None:
+        if (vae.latent_dim, vae.latent_channels, vae.downscale_ratio) != (2, 4, CELL) or not vae.first_stage_model:
+            raise InputError(
+                "This is not a Stable Diffusion 1.x VAE. Connect the stock Load VAE with "
+                "vae-ft-mse-840000-ema-pruned.safetensors, from huggingface.co/stabilityai/sd-vae-ft-mse-original."
+            )
+        self.vae, self.tvae = vae, tvae
+        self.network, self.dtype, self.layout = vae.first_stage_model, vae.vae_dtype, torch.contiguous_format
+        if vae.device.type == "cpu" and tvae.model.dtype == torch.bfloat16:
+            # ComfyUI keeps a VAE in float32 on every CPU, which takes twice as long where there is bf16 arithmetic.
+            self.dtype, self.layout = torch.bfloat16, torch.channels_last
+            if vae not in _cpu_copies:
+                _cpu_copies[vae] = deepcopy(self.network).to(self.dtype, memory_format=self.layout)
+            self.network = _cpu_copies[vae]
+
+    def ready(self, height: int, width: int) -> tuple[TVAE, "StockVAE"]:
+        """Load both VAEs for frames of this size, and give them as the core takes them."""
+        pixels = max(height * width, 2**20)  # The core works on batches of this many.
+        working = self.vae.memory_used_decode((1, 4, pixels // CELL**2, 1), self.dtype)
+        make_ready(self.tvae, self.vae.patcher, working_bytes=working)
+        return self.tvae.model, self
+
+    def encode(self, rgb: Tensor) -> tuple[Tensor, Tensor | None]:
+        if not hasattr(self.network, "quant_conv"):  # TAESD
+            return self.network.encode(self._cast(rgb)).float(), None
+        mean, log_variance = self.network.quant_conv(self.network.encoder(self._cast(rgb))).float().chunk(2, 1)
+        return mean, (log_variance.clamp(-30, 20) / 2).exp()
+
+    def decode(self, latent: Tensor) -> Tensor:
+        return self.network.decode(self._cast(latent)).float()
+
+    def _cast(self, x: Tensor) -> Tensor:
+        return x.to(self.vae.device, self.dtype, memory_format=self.layout)

@@ -1,0 +1,39 @@
+"""A backbone's own text tower as a native CLIP, with ComfyUI's tokenizer, prompt weights and long prompts."""
+
+from typing import Any
+
+import comfy.sd
+import comfy.sd1_clip
+import torch
+from torch import Tensor, nn
+
+from ...hvdm_core.transparent.text import CONTEXT, TextTower
+from .memory import compute_dtype, compute_on, devices, manage
+
+
+class _Encoder(nn.Module, comfy.sd1_clip.ClipTokenWeightEncoder):
+    def __init__(self, tower: TextTower, tokenizer: Any) -> None:
+        super().__init__()
+        self.tower = tower
+        self.special_tokens = {"start": tokenizer.start_token, "end": tokenizer.end_token, "pad": tokenizer.pad_token}
+
+    def encode(self, tokens: list[list[int]]) -> tuple[Tensor, None]:
+        compute_on(self, devices("text_enc")[0])
+        return self.tower(torch.tensor(tokens)), None
+
+    def set_clip_options(self, options: dict[str, Any]) -> None:
+        """A backbone reads one layer of its tower, so there is nothing to choose."""
+
+    def reset_clip_options(self) -> None:
+        """Nor anything to reset."""
+
+
+def native_clip(tower: TextTower, precision: str) -> comfy.sd.CLIP:
+    tower.place(devices("text_enc")[1], compute_dtype(precision, "text_enc"))
+    clip = comfy.sd.CLIP(no_init=True)
+    clip.tokenizer = comfy.sd1_clip.SDTokenizer(max_length=CONTEXT, pad_token=tower.config.pad_token)
+    clip.cond_stage_model = _Encoder(tower, clip.tokenizer)
+    clip.patcher = manage(clip.cond_stage_model, "text_enc")
+    clip.patcher.is_clip = True
+    clip.layer_idx, clip.apply_hooks_to_conds, clip.use_clip_schedule, clip.tokenizer_options = None, None, False, {}
+    return clip

@@ -1,0 +1,94 @@
+"""HVDM's autoencoder as a native VAE."""
+
+import logging
+from typing import Any
+
+import comfy.model_management
+import comfy.sd
+import torch
+from torch import Tensor
+
+from ...hvdm_core.errors import InputError
+from ...hvdm_core.hybrid.autoencoder import HybridAutoencoder, require_latent
+from ...hvdm_core.hybrid.config import PATCH
+from ...hvdm_core.hybrid.pipeline import to_frames, to_video
+from ..pictures import to_rgba
+from .memory import make_ready, manage
+from .progress import Progress
+
+
+def to_rgb(image: Tensor) -> Tensor:
+    """An IMAGE as float32 [T, H, W, 3]. HVDM has no alpha, and must not drop it silently."""
+    if image.ndim == 4 and image.shape[-1] == 3:
+        return image.float()
+    rgba = to_rgba(image)
+    if rgba[..., 3].min() < 1:
+        raise InputError("The image has transparency, which HVDM cannot keep. Composite it first, or use TransVDM.")
+    return rgba[..., :3]
+
+
+class HybridVAE(comfy.sd.VAE):
+    """The autoencoder pads and tiles by itself, so the host's cropping and tiling are replaced."""
+
+    def __init__(self, autoencoder: HybridAutoencoder) -> None:
+        def hide_no_weights(record: logging.LogRecord) -> bool:
+            return "No VAE weights" not in record.getMessage()
+
+        logging.root.addFilter(hide_no_weights)
+        try:
+            super().__init__(sd={})
+        finally:
+            logging.root.removeFilter(hide_no_weights)
+        self.first_stage_model, self.patcher = autoencoder, manage(autoencoder, "vae")
+        self.device, self.vae_dtype = self.patcher.load_device, autoencoder.dtype
+        self.output_device = comfy.model_management.intermediate_device()
+        self.latent_dim, self.crop_input = 3, False
+        self.downscale_ratio = self.upscale_ratio = (lambda frames: frames, PATCH, PATCH)
+        self.downscale_index_formula = self.upscale_index_formula = (1, PATCH, PATCH)
+        config = autoencoder.config
+        self.working_bytes = 48 * config.window * (config.tile // PATCH) ** 2 * config.width * 4  # Of one tile.
+
+    def ready(self) -> HybridAutoencoder:
+        make_ready(self.patcher, working_bytes=self.working_bytes)
+        return self.first_stage_model
+
+    def encode(self, pixel_samples: Tensor) -> Tensor:
+        """IMAGE, as the frames of one clip -> [1, 4, T, h, w], padded to whole windows."""
+        frames, autoencoder = to_rgb(pixel_samples), self.ready()
+        progress = Progress(autoencoder.tile_count(*frames.shape[:3]))
+        parts = [autoencoder.encode(to_video(part), progress) for part in frames.split(autoencoder.config.window)]
+        return torch.cat(parts, 2).to(self.output_device)
+
+    def decode(self, samples_in: Tensor, vae_options: Any = None) -> Tensor:
+        """[B, 4, T, h, w] -> [B, T, 8h, 8w, 3]."""
+        require_latent(samples_in, self.first_stage_model.config.window)
+        if len(samples_in) > 1:
+            logging.warning(
+                "VAE Decode joins these %d videos end to end. HVDM Decode keeps them apart.", len(samples_in)
+            )
+        _, _, frames, height, width = samples_in.shape
+        return self.decode_clips(samples_in, (frames, height * PATCH, width * PATCH))
+
+    def decode_clips(self, latent: Tensor, size: tuple[int, ...], progress: Progress | None = None) -> Tensor:
+        """[B, 4, T, h, w] -> [B, frames, height, width, 3], cut back to `size`."""
+        autoencoder, (frames, height, width) = self.ready(), size
+        window = autoencoder.config.window
+        progress = progress or Progress(len(latent) * autoencoder.tile_count(*size))
+        clips = torch.empty(len(latent), *size, 3, device=self.output_device)
+        for clip, coded in zip(clips, latent.to(self.output_device).split(1), strict=True):
+            parts = autoencoder.decode_windows(coded.split(window, 2), progress)
+            for start, part in zip(range(0, frames, window), parts, strict=True):
+                clip[start : start + window] = to_frames(part[0, :, : frames - start, :height, :width])
+        return clips
+
+    def encode_tiled(self, pixel_samples: Tensor, *_: Any, **__: Any) -> Tensor:
+        return self.encode(pixel_samples)
+
+    def decode_tiled(self, samples: Tensor, *_: Any, **__: Any) -> Tensor:
+        return self.decode(samples)
+
+
+def hybrid_vae(vae: Any) -> HybridVAE:
+    if not isinstance(vae, HybridVAE):
+        raise InputError("This VAE is not HVDM's. Connect the one from Load HVDM Autoencoder.")
+    return vae

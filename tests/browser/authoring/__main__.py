@@ -1,0 +1,31 @@
+"""Saves the templates from the oldest supported frontend, whose files every later one opens.
+
+python -m tests.browser.authoring OLDEST_COMFYUI
+"""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from ...nodes.comfyui import PACK, Server
+from ..frontend import Frontend, chromium
+from .templates import SD_VAE, SD_VAE_URL, TEMPLATES
+
+MODELS = {"VAELoader": [{"name": SD_VAE, "url": SD_VAE_URL, "directory": "vae"}]}
+
+with tempfile.TemporaryDirectory() as base, chromium() as browser:
+    server = Server(Path(sys.argv[1]), Path(base))
+    try:
+        server.until(server.is_up)
+        frontend = Frontend(browser, server)
+        for name, (note, groups) in TEMPLATES.items():
+            listed = [
+                [title, [[[key, *node] for key, node in column.items()] for column in columns]]
+                for title, columns in groups.items()
+            ]
+            script = Path(__file__).with_name("lay_out.js").read_text()
+            frontend.page.evaluate(script, {"note": note, "groups": listed, "models": MODELS})
+            (PACK / "workflows" / f"{name}.json").write_text(json.dumps(frontend.save(), indent=1) + "\n")
+    finally:
+        server.stop()

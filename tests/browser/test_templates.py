@@ -1,0 +1,97 @@
+"""Each template, opened from the template browser and run as shipped."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from hvdm_core import read_video
+
+from ..nodes.comfyui import PACK
+
+NAMES = sorted(file.stem for file in (PACK / "workflows").glob("*.json"))
+SHAPES = {  # Frames, height and width of each result, where they are not 16, 256 and 256.
+    "hvdm_long_video": [(64, 256, 256)],
+    "hvdm_extend_clip": [(48, 256, 256)],
+    "hvdm_reconstruction": [(32, 256, 256), (32, 256, 1280)],
+    "transvdm_box_path": [(16, 256, 448)],
+    "transvdm_published": [(8, 256, 256)],
+    "transvdm_round_trip": [(1, 256, 256)],
+}
+
+
+def open_template(frontend, name):
+    page = frontend.page
+    page.evaluate("() => { app.extensionManager.command.execute('Comfy.BrowseTemplates') }")
+    page.get_by_role("dialog").get_by_text("ComfyUI-HVDM", exact=True).first.click()
+    card = page.get_by_test_id(f"template-workflow-{name}")
+    card.scroll_into_view_if_needed()
+    if name == NAMES[0]:
+        frontend.screenshot("template-browser")
+    card.click(position={"x": 60, "y": 60})
+    page.wait_for_function("name => app.extensionManager.workflow.activeWorkflow.filename.startsWith(name)", arg=name)
+    expect(page.get_by_role("dialog")).to_have_count(0, timeout=60_000)  # No missing node or model.
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name == "hvdm_image_to_video" else pytest.mark.slow) for name in NAMES]
+)
+def test_a_template_runs_as_shipped(request, frontend, name):
+    transparent = name.startswith("transvdm")
+    if needed := ["sd_vae"] * transparent + ["published"] * ("published" in name):
+        for fixture in needed:
+            request.getfixturevalue(fixture)
+        frontend.open()
+    open_template(frontend, name)
+    outputs = frontend.run()
+    frontend.screenshot(name)
+    files = [frontend.server.path(shown) for output in outputs.values() for shown in output.get("hvdm_video", [])]
+    videos = sorted((read_video(file).frames for file in files), key=lambda frames: frames.shape)
+    assert [frames.shape[:3] for frames in videos] == SHAPES.get(name, [(16, 256, 256)])
+    for frames in videos:
+        assert frames[..., :3].std() > 0.02
+        assert len(frames) == 1 or frames.diff(dim=0).abs().mean() > 1e-4
+        assert frames.shape[-1] == 3 + transparent
+    if transparent and "published" not in name:
+        alpha = videos[0][..., 3]
+        assert alpha[:, :8, :8].max() <= 1 / 255 and alpha.amax((1, 2)).min() > 0.95
+    if folder := os.environ.get("HVDM_SCREENSHOTS"):
+        for file in files:
+            shutil.copy(file, Path(folder, f"{name}-{frontend.server.checkout.name}-{file.name}"))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_template_has_a_note_groups_a_thumbnail_and_reads_left_to_right(name):
+    workflow = json.loads((PACK / "workflows" / f"{name}.json").read_text())
+    nodes = {node["id"]: node for node in workflow["nodes"]}
+    assert (PACK / "workflows" / f"{name}.jpg").is_file()
+    assert len(workflow["groups"]) >= 3 and any(node["type"] == "MarkdownNote" for node in nodes.values())
+    assert all(nodes[source]["pos"][0] <= nodes[target]["pos"][0] for _, source, _, target, *_ in workflow["links"])
+    for node in nodes.values():
+        if node["type"] == "VAELoader":
+            assert node["properties"]["models"][0]["url"].endswith(node["widgets_values"][0])
+
+
+@pytest.mark.parametrize("file", sorted(Path(__file__).with_name("saved").glob("*.json")), ids=lambda file: file.stem)
+def test_a_workflow_saved_by_an_earlier_release_means_the_same_and_runs(frontend, sd_vae, file):
+    """These files are never regenerated. Each holds every node of its release, and what its widgets meant."""
+    saved = json.loads(file.read_text())
+    frontend.open()
+    frontend.load(saved)
+    prompt = frontend.page.evaluate("async () => (await app.graphToPrompt()).output")
+    for number, inputs in saved["extra"]["meant"].items():
+        assert {name: prompt[number]["inputs"].get(name) for name in inputs} == inputs
+    assert sum("hvdm_video" in output for output in frontend.run().values()) == 4
+
+
+def test_a_nodes_help_page_opens(frontend):
+    frontend.build({"1": ("HVDM_EmptyLatent", {})})
+    frontend.focus(1)
+    frontend.page.evaluate("() => app.canvas.selectNode(app.graph.getNodeById(1))")
+    frontend.page.get_by_test_id("info-button").click()
+    expect(frontend.page.get_by_text("padded to whole windows")).to_be_visible(timeout=60_000)
+    frontend.screenshot("help")
+    frontend.open()
