@@ -91,8 +91,10 @@ def backbone_method(
         if not frames[0, ..., 3].any():
             return None
         text, negative = encode_prompt(model, window.source.caption)
-        plan = {"frames": len(frames), "boxes": boxes_from_alpha(frames[..., 3].cpu()), "seed": protocol.seed + number}
-        return animate(frames[0], model, coder, frozen, text, negative, constraint, **(options | plan))
+        return animate(
+            frames[0], model, coder, frozen, text, negative, constraint,
+            frames=len(frames), boxes=boxes_from_alpha(frames[..., 3].cpu()), seed=protocol.seed + number, **options,
+        )  # fmt: skip
 
     defaults = {"steps": model.config.steps, "cfg": model.config.cfg}
     sampling = defaults | {name: value for name, value in options.items() if value is not None}

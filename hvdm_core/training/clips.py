@@ -1,8 +1,11 @@
 """Random square RGB clips from indexed videos."""
 
+import math
+import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -13,6 +16,8 @@ from ..configs import Config
 from ..errors import InputError
 from ..media import composite, read_video
 from .data import Source
+
+_MOST_KEPT = 1000  # Videos. Decoding more at every start would take longer than it saves a short run.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +32,7 @@ class ClipConfig(Config):
     reverse: float = 0.0  # running backwards,
     pan: float = 0.0  # a made-up camera move,
     still: float = 0.0  # one frame repeated.
-    memory_gb: float = 4.0  # A data set smaller than this is decoded once and kept.
+    memory_gb: float = 4.0  # A data set smaller than this is decoded at the start and kept, by each process.
 
     def __post_init__(self) -> None:
         self.require_at_least(1)
@@ -53,16 +58,30 @@ def from_bytes(clips: Tensor) -> Tensor:
     return (clips / 127.5 - 1).movedim(-1, -4)
 
 
+def _decoded(sources: Sequence[Source], config: ClipConfig) -> tuple[Tensor, list[tuple[int, torch.Size]]] | None:
+    """A small data set's frames in one buffer, which workers can share, with each video's offset and shape."""
+    longer = [math.ceil(config.short_side * max(s.width / s.height, s.height / s.width)) for s in sources]
+    sizes = (3 * source.frames * config.short_side * side for source, side in zip(sources, longer, strict=True))
+    *offsets, total = accumulate(sizes, initial=0)
+    if total > config.memory_gb * 2**30 or len(sources) > _MOST_KEPT:
+        return None
+    buffer = torch.empty(total, dtype=torch.uint8)
+
+    def keep(source: Source, offset: int) -> tuple[int, torch.Size]:
+        video = read_rgb(source, config.short_side, count=source.frames)
+        buffer[offset : offset + video.numel()] = video.flatten()
+        return offset, video.shape
+
+    with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
+        return buffer, list(pool.map(keep, sources, offsets))
+
+
 class ClipSampler:
     """Picks a video, then a place in it. A clip is `frames` long, or `least` where its video is too short for that."""
 
     def __init__(self, sources: Sequence[Source], config: ClipConfig, frames: int, least: int | None = None) -> None:
         self.sources, self.config, self.frames, self.least = sources, config, frames, least or frames
-        pixels = sum(s.frames * config.short_side**2 * max(s.width / s.height, s.height / s.width) for s in sources)
-        self.kept = None
-        if pixels * 3 <= config.memory_gb * 2**30:
-            with ThreadPoolExecutor() as pool:
-                self.kept = list(pool.map(lambda source: read_rgb(source, config.short_side), sources))
+        self.kept = _decoded(sources, config)
 
     def __call__(self, rng: np.random.Generator) -> dict[str, Tensor]:
         """`clip` is uint8 [frames, size, size, 3]; a short one is filled at its start, and `whole` is then false."""
@@ -73,7 +92,8 @@ class ClipSampler:
         span = (frames - 1) * stride + 1
         start = int(rng.integers(available - span + 1))
         if self.kept:
-            video = self.kept[which][start : start + span]
+            buffer, (offset, shape) = self.kept[0], self.kept[1][which]
+            video = buffer[offset : offset + shape.numel()].view(shape)[start : start + span]
         else:
             video = read_rgb(self.sources[which], config.short_side, start, span)
         order = np.arange(0, span, stride)[:: -1 if rng.random() < config.reverse else 1]

@@ -206,7 +206,8 @@ def index_folder(
     """Find every usable clip and still under `folder`, in a stable order.
 
     `cache` is a JSON file that spares later calls from opening unchanged files. `exclude` is a folder to stay out
-    of, such as a run's output, whose samples must not become its data. Without `frame_folders`, every picture is a still.
+    of, such as a run's output, whose samples must not become its data.
+    Without `frame_folders`, every picture is a still.
     Headers show most damage; `verify` decodes every frame to find the rest.
     """
     folder = Path(folder).expanduser().absolute()

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -52,7 +52,7 @@ def train(task: str, data: str | Path, out: str | Path, settings: Settings) -> P
             if main:
                 write_notes(out, settings, index, run.validation)
             torch.manual_seed(settings.seed)
-            built = cls(settings, run)
+            built = cls(settings, replace(run, resuming=state is not None))
         loop = Loop(Trainer(built, accelerator), fixed, state)
         del state  # It maps the file that the next save replaces.
         loop.finish()

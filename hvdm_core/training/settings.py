@@ -85,6 +85,10 @@ class _Loader(yaml.SafeLoader):
             raise yaml.YAMLError(f"'{repeated[0]}' is set twice")
         return super().construct_mapping(node, deep)
 
+    def construct_scalar(self, node: Any) -> str:
+        """JSON escapes an emoji as two halves, which PyYAML leaves apart."""
+        return str(super().construct_scalar(node)).encode("utf-16", "surrogatepass").decode("utf-16")
+
 
 def _parsed(text: str, source: str) -> Any:
     try:

@@ -29,6 +29,7 @@ _CHECKPOINTS = ("init", "autoencoder", "tvae", "backbone", "vae", "vgg")  # Sett
 def identity(task: str, settings: Settings, index: Index) -> dict[str, Any]:
     """All that must stay the same for a run to resume. Files count by their content, so they may move."""
     fixed = {key: value for key, value in asdict(settings).items() if key not in FREE_TO_CHANGE}
+    fixed.get("clips", {}).pop("memory_gb", None)  # Kept or decoded again, a clip is the same.
     weights = {}
     for key in _CHECKPOINTS:
         with suppress(InputError):  # A hub name stands for itself, and a wrong path is the task's to refuse.

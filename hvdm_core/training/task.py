@@ -31,6 +31,7 @@ class Run:
     device: torch.device
     train: tuple[Source, ...]
     validation: tuple[Source, ...]  # May be empty.
+    resuming: bool = False  # The weights are about to be replaced, so a costly initialisation can be skipped.
 
 
 @dataclass(frozen=True)

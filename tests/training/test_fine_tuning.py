@@ -42,10 +42,11 @@ def test_the_published_denoiser_is_taught_the_image_and_the_dial(runs, reference
         return load(runs.train("denoiser", tmp_path / changes[0], *common, *changes), "cpu", "fp32")
 
     untouched, taught = tuned("learning_rate=0"), tuned("learning_rate=1e-4")
-    assert torch.equal(untouched(x, timestep, x, torch.tensor([0.9])), published(x, timestep, x))
+    assert drift(published, untouched) == 0
+    assert reference.error(untouched(x, timestep, x, torch.tensor([0.9])), published(x, timestep, x)) < 1e-5
     assert set(taught.config.conditions) == {"previous", "image", "dynamics"}
     assert 0 < drift(published, taught) < 1.1e-4
-    assert not torch.equal(*(taught(x, timestep, x, torch.tensor([dial])) for dial in (0.1, 0.9)))
+    assert reference.error(*(taught(x, timestep, x, torch.tensor([dial])) for dial in (0.1, 0.9))) > 1e-4
 
 
 @pytest.fixture

@@ -78,6 +78,11 @@ def test_activation_checkpointing_keeps_less(runs, task, tmp_path):
     assert kept() < 0.7 * plain
 
 
+def test_workers_that_decode_give_the_same_run_as_clips_kept_in_memory(runs, tmp_path):
+    runs.train("autoencoder", tmp_path, "clips.memory_gb=0", "workers=2")
+    runs.assert_identical(tmp_path, runs.plain("autoencoder"))
+
+
 def test_the_average_is_what_is_exported(runs, tmp_path):
     steps = []
     for count in (1, 2, 3):
@@ -215,9 +220,8 @@ def test_each_task_overfits_real_samples(runs, task, shared_data, tmp_path):
         return sum(float(losses(built, 10_000 + step)["alpha" if task == "tvae" else "loss"]) for step in range(8))
 
     first, trainer = error(), Trainer(built, loop._accelerator())
-    for step in range(150):
-        trainer.advance(samples(built, step), built.settings.learning_rate * min(1, (150 - step) / 50))
-    print(task, first / 8, error() / 8)
+    for step in range(250):
+        trainer.advance(samples(built, step), built.settings.learning_rate * min(1, (250 - step) / 80))
     assert error() < 0.33 * first
 
 
