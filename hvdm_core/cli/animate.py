@@ -18,7 +18,7 @@ def main(
     seed: int = 0,
     motion: float | None = None,
     motion_mask: Path | None = None,
-    margin: float = 0.12,
+    margin: float = 0.16,
     move: bool = True,
     hold: bool = True,
     detail: bool = True,
@@ -45,7 +45,7 @@ def main(
         boxes: Where the subject goes, as keyframes in 0..1: "0:x0,y0,x1,y1; 15:x0,y0,x1,y1". By default it stays.
         loop: End so that the first frame follows smoothly.
         seed: The same seed gives the same video.
-        motion: How much moves, about 2 to 8. By default the backbone's choice.
+        motion: How much moves, about 3 to 8. By default the backbone's choice.
         motion_mask: A picture of the same size, white where the artwork may move.
         margin: Room to move round each box, as a share of its size.
         move: Do not carry the first frame along the boxes.

@@ -5,7 +5,7 @@ from .output import Precision
 
 
 def main(
-    suite: Literal["paper", "starter", "media"] = "paper",
+    suite: Literal["paper", "starter", "backbone", "media"] = "paper",
     /,
     *,
     repeats: int = 3,
@@ -16,7 +16,8 @@ def main(
 
     Args:
         suite: paper is encode, decode and a denoiser step at the paper's size, and needs about 6 GB; starter is the
-            shipped HVDM models; media is reading and writing, against bare PyAV.
+            shipped HVDM models; backbone is a guided step of TransVDM's full-size U-Net, against diffusers', and needs
+            about 10 GB; media is reading and writing, against bare PyAV.
         repeats: Each time is the median of this many runs, after one that warms up.
         device: cpu, cuda, cuda:1 or mps. By default the best one present.
         precision: auto is the tuned path; fp32 the plain one.
@@ -24,6 +25,7 @@ def main(
     import torch
 
     from ..evaluation.bench import paper_rows, starter_rows
+    from ..evaluation.bench_backbone import backbone_rows
     from ..evaluation.bench_media import bench_media
     from ..layers.model import choose_device, choose_dtype
 
@@ -38,7 +40,7 @@ def main(
     name = torch.cuda.get_device_name(place) if place.type == "cuda" else f"{place}, {torch.get_num_threads()} threads"
     print(f"{name}, {dtype}, torch {torch.__version__}")
     rows = paper_rows(place, dtype, repeats) if suite == "paper" else starter_rows(place, precision, repeats)
-    for work, seconds in rows:
+    for work, seconds in backbone_rows(place, dtype, repeats) if suite == "backbone" else rows:
         print(f"{work:<28}{seconds * 1000:10.1f} ms", flush=True)
     if place.type == "cuda":
         print(f"{'peak GPU memory':<28}{torch.cuda.max_memory_allocated(place) / 2**30:10.2f} GiB")

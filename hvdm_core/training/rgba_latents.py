@@ -17,6 +17,7 @@ from ..transparent.text import tokenize
 from ..transparent.tvae import TVAE
 from .rgba_samples import ClipRenderer
 from .task import Batch
+from .transparent_weights import fingerprint
 
 
 def cached_clips(
@@ -25,9 +26,7 @@ def cached_clips(
     """Each field of `clips` for all of them, with scaled `latents` [N, T, 4, h, w] and `tokens` for pixels and text."""
     sources = [(source.digest, source.caption) for source in clips.sources]
     facts = (sources, clips.size, clips.frames, clips.travel, clips.seed, vae_name, pad_token, tvae.dtype)
-    digest = hashlib.sha256(repr(facts).encode())
-    for weight in tvae.encoder.parameters():
-        digest.update(weight.float().cpu().contiguous().numpy())
+    digest = hashlib.sha256(repr((*facts, fingerprint(tvae.encoder))).encode())
     path = cache / f"rgba-latents-{digest.hexdigest()[:16]}.safetensors"
     if not path.exists():
         dataset: Any = clips

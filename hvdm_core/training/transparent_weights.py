@@ -24,17 +24,21 @@ def initialise(model: nn.Module) -> None:
             silent.append(module.convs[-1])
         elif isinstance(module, Warp):
             silent += [module.flow, module.out]
-            module.redraw[-2].weight.data *= 0.1
+            scale(module.redraw[-2], 0.1)
         elif isinstance(module, OffsetEncoder):
             silent.append(module.out)
             for layer in module.convs:
-                layer.weight.data *= 1.6  # SiLU loses that much.
+                scale(layer, 1.6)  # SiLU loses that much.
     for weight in nn.ModuleList(silent).parameters():
         nn.init.zeros_(weight)
+
+
+def scale(layer: nn.Module, factor: float) -> None:
+    layer.get_parameter("weight").data.mul_(factor)
 
 
 def fingerprint(model: nn.Module) -> str:
     digest = hashlib.sha256()
     for weight in model.parameters():
-        digest.update(weight.detach().float().cpu().contiguous().numpy())
+        digest.update(weight.detach().float().cpu().contiguous().numpy().data)
     return digest.hexdigest()[:12]

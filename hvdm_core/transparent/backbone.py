@@ -150,8 +150,8 @@ class Backbone(Model):
         clips, _, frames, height, width = latent.shape
 
         def batch(value: Tensor | float) -> Tensor:
-            value = torch.atleast_1d(torch.as_tensor(value)).to(self.device, torch.float32)
-            return value.expand(clips, *value.shape[1:])
+            rows = torch.atleast_1d(torch.as_tensor(value)).to(self.device, torch.float32)
+            return rows.expand(clips, *rows.shape[1:])
 
         def led(path: Tensor) -> Tensor:  # The clean first frame goes before the noisy ones.
             return batch(torch.cat([path[:, :1], path], 1))
@@ -191,14 +191,14 @@ class Backbone(Model):
         for level, stages in enumerate(self.down):
             if level:
                 skips.append(x := self.shrink[level - 1](x))
-            for stage in stages:
+            for stage in stages.children():
                 skips.append(x := stage(x, embedding, text, constrain))
         for stage in self.middle:
             x = stage(x, embedding, text, constrain)
         for level, stages in enumerate(self.up):
             if level:
                 x = self.enlarge[level - 1](x, skips[-1].shape[2:])
-            for stage in stages:
+            for stage in stages.children():
                 x = stage(torch.cat([x, skips.pop()], 1), embedding, text, constrain)
         return x
 

@@ -1,10 +1,15 @@
 """The layers of the TVAE's and the backbone's U-Nets. Feature maps are channels-last [B * T, C, H, W]."""
 
+from collections.abc import Callable
+
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..layers.basic import MLP, GroupNorm, attend
 from ..layers.model import Operations
+
+_SLICE_BYTES = 2**23
 
 
 def group_norm(groups: int, width: int, eps: float = 1e-5) -> nn.Module:
@@ -24,6 +29,15 @@ def as_clips(x: Tensor, clips: int) -> Tensor:
 def as_maps(tokens: Tensor, like: Tensor) -> Tensor:
     """View tokens in (clip, frame, row, column) order, channels at the end, in the shape of the maps `like`."""
     return tokens.reshape(len(like), *like.shape[2:], -1).permute(0, 3, 1, 2)
+
+
+def _in_slices(function: Callable[[Tensor], Tensor], x: Tensor, growth: int) -> Tensor:
+    """`function(x)`, whose scratch tensors are `growth` times as large as `x`.
+
+    On a CPU a large one costs more to allocate and to fetch than to compute, so the first axis is cut up.
+    """
+    count = x.nbytes * growth // _SLICE_BYTES + 1 if x.is_cpu else 1
+    return function(x) if count == 1 else torch.cat([function(part) for part in x.chunk(count)])
 
 
 class ResBlock(nn.Module):
@@ -117,7 +131,9 @@ class Transformer(nn.Module):
         h = self.enter(tokens)
         h = h + self.first(self.norm1(h))
         h = h + self.second(self.norm2(h), *context)
-        return self.leave(h + self.mlp(self.norm3(h)))
+        return _in_slices(lambda rows: self.leave(rows + self.mlp(self.norm3(rows))), h.flatten(0, 1), 8).unflatten(
+            0, h.shape[:2]
+        )
 
 
 class SpatialTransformer(Transformer):
@@ -138,4 +154,4 @@ class TemporalTransformer(Transformer):
 
     def forward(self, x: Tensor, clips: int) -> Tensor:
         tokens = self.norm(as_clips(x, clips)).permute(0, 3, 2, 1).contiguous().flatten(0, 1)
-        return x + as_maps(self.transform(tokens).unflatten(0, (clips, -1)).transpose(1, 2), x)
+        return x + as_maps(_in_slices(self.transform, tokens, 3).unflatten(0, (clips, -1)).transpose(1, 2), x)

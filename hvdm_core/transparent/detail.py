@@ -13,7 +13,7 @@ from .boxes import cell_centres, sample
 
 _COARSEST = 16  # Pixels on the short side of the first level that is matched.
 _STIFFNESS = 1e-3  # How strongly flat areas follow their neighbours.
-_TOLERANCE = 0.12  # The local RMS difference at which a frame and the artwork count about equally.
+_TOLERANCE = 0.16  # The local RMS difference at which a frame and the artwork count about equally.
 
 
 def match(frames: Tensor, first: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
@@ -44,7 +44,7 @@ def restore(frame: Tensor, artwork: Tensor, shift: Tensor, trust: Tensor) -> Ten
 
 
 def _shifted(maps: Tensor, shift: Tensor) -> Tensor:
-    points = cell_centres(*maps.shape[2:], maps.device) + shift.movedim(1, -1)
+    points = cell_centres(maps.shape[2], maps.shape[3], maps.device) + shift.movedim(1, -1)
     return sample(maps, points[:, None])[:, 0]
 
 

@@ -1,5 +1,6 @@
 """The frozen Stable Diffusion 1.x VAE, on whose latents TransVDM works."""
 
+import warnings
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -27,7 +28,7 @@ class DiffusersVAE:
     """An `SDVAE` outside ComfyUI. It takes and returns float32, and gradients pass through it."""
 
     def __init__(self, model: Any, device: torch.device, dtype: torch.dtype) -> None:
-        self.model = torch.nn.Module.to(model, device, dtype, memory_format=torch.channels_last)
+        self.model = model.to(device, dtype, memory_format=torch.channels_last)
         self.model.eval().requires_grad_(False)
         self.device, self.dtype = device, dtype
 
@@ -50,6 +51,7 @@ def load_sd_vae(
     from diffusers.utils import logging
 
     logging.set_verbosity_error()
+    warnings.filterwarnings("ignore", "The `local_dir_use_symlinks` argument")  # diffusers passes it; users cannot act.
     device = choose_device(device)
     name = str(source or DEFAULT_VAE)
     path = Path(name).expanduser()
@@ -82,7 +84,7 @@ def _from_file(path: Path) -> Any:
     from diffusers.models.model_loading_utils import load_state_dict
 
     with torch.device("meta"):
-        model = AutoencoderKL(
+        model: Any = AutoencoderKL(
             down_block_types=("DownEncoderBlock2D",) * 4,
             up_block_types=("UpDecoderBlock2D",) * 4,
             block_out_channels=(128, 256, 512, 512),

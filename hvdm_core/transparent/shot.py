@@ -18,8 +18,12 @@ from .framing import Stage, grown, hull, subject_track, user_path
 from .sd_vae import CELL, LATENT_SCALE, SDVAE
 from .tvae import TVAE
 
+MARGIN = 0.16
 MAX_FRAMES = 1024
 SIZES = range(32, 1025)
+
+_EASED = 3  # Frames over which a loop may slow down for its closing step.
+_CLOSING = 0.85  # The largest closing step over the median step. In pixels the ratio comes out higher.
 
 
 @dataclass(frozen=True)
@@ -62,11 +66,14 @@ class Shot:
     mask: Tensor  # [1, 1, T, h, w]: the backbone's motion mask.
     motion: float
     windows: list[Window]
+    eased: bool  # A loop that closes in place.
 
     def steer(self, clean: Tensor) -> Tensor:
         """Hold an estimate of the clean latent at the artwork on anchors, and at transparent outside the boxes."""
         self._check(clean)
-        return torch.where(self.free.to(clean.device), clean, self.start.to(clean))
+        free, start = self.free.to(clean.device), self.start.to(clean)
+        clean = torch.where(free, clean, start)
+        return torch.where(free, _eased(clean), start) if self.eased else clean
 
     def predict(
         self, backbone: Backbone, x: Tensor, timestep: Tensor, text: Tensor, amcm: AMCM | None = None
@@ -99,7 +106,7 @@ def plan_shot(
     loop: bool = False,
     motion: float | None = None,
     motion_mask: Tensor | None = None,
-    margin: float = 0.12,
+    margin: float = MARGIN,
     move: bool = True,
     hold: bool = True,
     size: int | None = None,
@@ -148,9 +155,9 @@ def plan_shot(
         start[anchor] = (
             first[0] if still else encode(tvae, vae, _moved(picture, track[0], track[anchor]))[0] * LATENT_SCALE
         )
-    return Shot(
-        artwork, stage, wanted, track, start.transpose(0, 1)[None], free[None, None], mask[None, None], motion, windows
-    )
+    eased = loop and frames > _EASED + 1 and torch.allclose(wanted[-_EASED:], wanted[0], atol=1e-5)
+    latents = start.transpose(0, 1)[None], free[None, None], mask[None, None]
+    return Shot(artwork, stage, wanted, track, *latents, motion, windows, eased)
 
 
 def _check(artwork: Tensor, frames: int, motion: float, margin: float, size: int) -> None:
@@ -167,6 +174,15 @@ def _check(artwork: Tensor, frames: int, motion: float, margin: float, size: int
         raise InputError(f"motion must be from 0 to 100 and margin from 0 to 1, not {motion} and {margin}.")
     if size not in SIZES:
         raise InputError(f"The working size must be from {SIZES[0]} to {SIZES[-1]}, not {size}.")
+
+
+def _eased(clip: Tensor) -> Tensor:
+    """Advance a loop's last frames towards the first, if the step between them would stand out."""
+    ahead = clip.roll(-1, 2) - clip
+    steps = ahead.abs().mean((1, 3, 4), keepdim=True)
+    excess = 1 - _CLOSING * steps[:, :, :-1].median(2, keepdim=True).values / steps[:, :, -1:].clamp_min(1e-6)
+    ramp = (torch.arange(-clip.shape[2], 0, device=clip.device) + 1 + _EASED).clamp_min(0) / _EASED
+    return clip + excess.clamp(0, 0.8) * ramp[:, None, None] * ahead
 
 
 def _near(boxes: Tensor, rows: int, columns: int) -> Tensor:

@@ -151,12 +151,12 @@ class Decoder(nn.Module):
                 skips.append(x := self.shrink[level - 1](x))
             if level == _LATENT_LEVEL:
                 x = x + self.from_latent(latent)
-            for stage in stages:
+            for stage in stages.children():
                 skips.append(x := stage(x))
         x = self.middle(x)
         for level, stages in enumerate(self.up):
             if level:
                 x = self.enlarge[level - 1](x, skips[-1].shape[2:])
-            for stage in stages:
+            for stage in stages.children():
                 x = stage(torch.cat([x, skips.pop()], 1))
         return self.out(F.silu(self.norm(x)))

@@ -32,7 +32,7 @@ class AMCMTask(VideoTask):
         ),
         "starter": AMCMSettings(
             model=AMCMConfig(width=64, head_width=16), still_variants=2, still_share=0.6, travel=0.2, restart=0.5,
-            flow_weight=0.15, timestep_power=0.8, loose=0.5, steps=1500, batch=32, optimizer="muon",
+            flow_weight=0.15, timestep_power=0.8, loose=0.5, steps=1247, batch=32, optimizer="muon",
             learning_rate=2e-3, warmup=30, cooldown=0.6, clip=0.5, ema=0.99, validation=0.005, storage="fp16",
         ),
         "paper": AMCMSettings(

@@ -34,7 +34,7 @@ class BackboneTask(VideoTask):
         ),
         "starter": BackboneSettings(
             model=_STARTER, still_variants=2, still_share=0.6, travel=0.2, restart=0.5, flow_weight=0.15,
-            timestep_power=0.8, steps=12_000, batch=32, optimizer="muon", learning_rate=1.5e-3, weight_decay=0.05,
+            timestep_power=0.8, steps=9514, batch=32, optimizer="muon", learning_rate=1.5e-3, weight_decay=0.05,
             warmup=100, cooldown=0.6, clip=0.5, ema=0.998, validation=0.005, storage="fp16",
         ),
         "paper": BackboneSettings(steps=10_000, batch=16, learning_rate=3e-5, weight_decay=0.01),

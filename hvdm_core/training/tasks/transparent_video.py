@@ -10,7 +10,6 @@ from torch.nn import functional as F
 
 from ...checkpoints import load
 from ...errors import InputError
-from ...media import composite
 from ...transparent.amcm import AMCM
 from ...transparent.backbone import Backbone
 from ...transparent.boxes import cell_centres, coverage, sample
@@ -80,7 +79,7 @@ class VideoTask(Task):
     settings: VideoSettings
 
     def _open(self, backbone: Backbone) -> None:
-        """Encode the clips for `backbone`, which `parts` must return from here on."""
+        """Load what codes the clips for `backbone`."""
         settings, run, config = self.settings, self.run, backbone.config
         if config.text is None:
             raise InputError("The backbone has no text encoder. Give its whole folder, or set model.text.")
@@ -172,7 +171,7 @@ class VideoTask(Task):
         if picture[..., 3].any() and backbone.text is not None:
             text = backbone.text(tokenize([str(example["caption"])], self.pad_token))
             frames = animate(picture, backbone, *self.codec, text, None, amcm, frames=self.window, detail=False)
-            videos["sample"] = composite(frames, "checkerboard")
+            videos["sample"] = frames
         if not len(held):
             return {}, videos
         table, losses = self._table(held), []
@@ -185,7 +184,7 @@ class VideoTask(Task):
 
 def _true_points(shift: Tensor) -> Tensor:
     """Where each cell lies in the clip's first frame, from shifts [B, T, 2, h, w] that lead to the pose at rest."""
-    points = at_rest = cell_centres(*shift.shape[3:], shift.device) + shift.movedim(2, -1)
+    points = at_rest = cell_centres(shift.shape[3], shift.shape[4], shift.device) + shift.movedim(2, -1)
     for _ in range(3):  # Invert the first frame's own shift, which is smooth and small.
         points = at_rest - sample(shift[:, 0], points).movedim(2, -1)
     return points

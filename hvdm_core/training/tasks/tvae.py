@@ -20,7 +20,7 @@ from ...transparent.tvae import TVAE, TVAEConfig, over_grey
 from ..rgba_samples import CropSampler
 from ..settings import Settings
 from ..task import Batch, Draws, Run, Task, batches
-from ..transparent_weights import fingerprint, initialise
+from ..transparent_weights import fingerprint, initialise, scale
 
 _OVERSHOOT = 0.01  # Empty and solid alpha are taught to pass 0 and 1, so that clamping makes them exact.
 
@@ -36,7 +36,7 @@ class TVAESettings(Settings):
     sharp_weight: float = 0.0  # Of an L1 loss on alpha, which clears the haze that equation 6 barely sees.
     latent_noise: float = 0.0  # The most noise on the decoder's inputs, to prepare it for generated latents.
     # The SD VAE costs far more than the TVAE. With `cached`, that many crops are coded once, and only `through` of
-    # each pass go through the SD decoder with their offset; the others reuse its picture without one.
+    # each batch go through the SD decoder with their offset; the others reuse its picture without one.
     cached: int = 0
     through: int = 4
 
@@ -59,7 +59,7 @@ class TVAETask(Task):
                 convention="residual", encoder_widths=(8, 8, 8, 8), widths=(8, 8, 8, 8), depth=1,
                 attention_from=4, groups=0,
             ),
-            size=32, steps=20, batch=4, cached=8, through=1, learning_rate=3e-3, workers=0, precision="fp32",
+            size=32, steps=20, batch=4, cached=8, through=2, learning_rate=3e-3, workers=0, precision="fp32",
         ),
         "starter": TVAESettings(
             model=TVAEConfig(
@@ -67,7 +67,7 @@ class TVAETask(Task):
                 attention_from=4, groups=0,
             ),
             size=128, zoom=(0.7, 2.1), varied=True, sharp_weight=0.15, latent_noise=0.2, cached=12_000, through=4,
-            steps=8000, batch=32, optimizer="muon", learning_rate=2e-3, weight_decay=0.02, warmup=60, cooldown=0.6,
+            steps=7873, batch=32, optimizer="muon", learning_rate=2e-3, weight_decay=0.02, warmup=60, cooldown=0.6,
             clip=0.2, ema=0.995, validation=0.005, storage="fp16",
         ),
         "paper": TVAESettings(steps=100_000, batch=4, learning_rate=3e-5, weight_decay=0.01),
@@ -84,8 +84,9 @@ class TVAETask(Task):
         else:
             self.model = TVAE(settings.model)
             initialise(self.model)
-            self.model.decoder.out.weight.data *= 0.1
+            scale(self.model.decoder.out, 0.1)
         self.vae = load_sd_vae(settings.vae, run.device, settings.precision)
+        self.frozen = (self.vae.model,)
         self.sampler = CropSampler(run.train, settings.size, settings.zoom, settings.varied)
         self.cache = self._fill_cache() if settings.cached else None
         if self.cache:
@@ -118,11 +119,13 @@ class TVAETask(Task):
         settings, rgba = self.settings, batch["rgba"] / 255
         grey, alpha = over_grey(rgba), rgba[:, 3:]
         latent = self.model.adjust(rgba, batch["mean"], batch["std"])
-        through = settings.through if "image" in batch else len(rgba)
-        image = self.vae.decode(latent[:through])
-        identity = F.mse_loss(image, grey[:through])  # The TVAE's decoder plays no part in it.
-        if "image" in batch:
-            image = torch.cat([image, batch["image"][through:].float()])
+        stride = max(1, draws.batch // settings.through) if "image" in batch else 1
+        through = slice(-(draws.rows.start or 0) % stride, None, stride)  # The same rows however the batch is shared.
+        image = batch["image"].float() if "image" in batch else torch.empty_like(grey)
+        identity = grey.new_zeros(())
+        if len(latent[through]):
+            image[through] = self.vae.decode(latent[through])
+            identity = F.mse_loss(image[through], grey[through]) * (len(grey[through]) * stride / len(grey))
         if settings.latent_noise:
             level = settings.latent_noise * draws.uniform(1, 1, 1) ** 4
             latent = latent + level / LATENT_SCALE * draws.normal(*latent.shape[1:])
@@ -159,4 +162,4 @@ class TVAETask(Task):
         for colour in ("black", "white"):
             error = (composite(out, colour) - composite(frames, colour)).square().mean((1, 2, 3))
             scores[f"psnr_over_{colour}"] = -10 * float(error.clamp_min(1e-10).log10().mean())
-        return scores if run.validation else {}, {"round-trip": composite(torch.cat([frames, out], 2), "checkerboard")}
+        return scores if run.validation else {}, {"round-trip": torch.cat([frames, out], 2)}

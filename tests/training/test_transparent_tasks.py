@@ -1,0 +1,107 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.testing import assert_close
+
+from hvdm_core import InputError, load, save
+from hvdm_core.training.data import index_folder
+from hvdm_core.training.motions import MOTIONS
+from hvdm_core.training.rgba_samples import ClipRenderer, CropSampler
+from hvdm_core.training.task import Draws, Run
+from hvdm_core.training.tasks import task_class
+from hvdm_core.training.tasks.transparent_video import _true_points, motion_strength
+from hvdm_core.training.transparent_weights import initialise
+from hvdm_core.transparent.amcm import AMCM, AMCMConfig
+from hvdm_core.transparent.backbone import Backbone, BackboneConfig
+from hvdm_core.transparent.boxes import sample
+from hvdm_core.transparent.text import TextConfig
+
+CPU = torch.device("cpu")
+PUBLISHED_LAYOUT = BackboneConfig(
+    widths=(16, 32), attention=(True, False), head_width=8, entry_heads=2, groups=4, text_width=8,
+    text=TextConfig(width=8, heads=1, layers=1, vocabulary=99), window=4, size=32, steps=2,
+)  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def ramp(tmp_path_factory):
+    """A still whose red and green say where in it a pixel is."""
+    folder = tmp_path_factory.mktemp("stills")
+    pixels = np.full((64, 64, 4), 255, np.uint8)
+    pixels[..., 0], pixels[..., 1] = np.meshgrid(*[np.arange(64) * 4] * 2)
+    pixels[0, 0, 3] = 0
+    Image.fromarray(pixels).save(folder / "ramp.png")
+    return index_folder(folder).sources
+
+
+def test_the_identity_loss_trains_the_encoder_only(runs, footage, tmp_path):
+    settings = runs.settings("tvae", "cached=0")
+    task = task_class("tvae")(settings, Run(tmp_path, CPU, index_folder(footage).sources, ()))
+    torch.nn.init.normal_(task.model.encoder.out.weight, std=0.1)
+    batch = task.fetch({"rgba": task.sampler(np.random.default_rng(0))["rgba"][None]})
+    losses = task(batch, Draws(0, 1, slice(0, 1), CPU))
+    losses["identity"].backward(retain_graph=True)
+    assert all(weight.grad.any() for weight in task.model.encoder.parameters())
+    assert all(weight.grad is None for part in (task.model.decoder, task.vae.model) for weight in part.parameters())
+    losses["loss"].backward()
+    assert task.model.decoder.out.weight.grad.any()
+
+
+def test_a_new_amcm_is_the_identity_and_sits_in_every_transformer_block():
+    torch.manual_seed(0)
+    backbone, amcm = Backbone(PUBLISHED_LAYOUT), AMCM(AMCMConfig(sites=PUBLISHED_LAYOUT.sites, width=8, head_width=8))
+    initialise(amcm)
+    inputs = torch.randn(2, 4, 3, 5, 6), torch.tensor([500]), torch.randn(2, 7, 8), torch.randn(2, 4, 1, 5, 6)
+    out = backbone(*inputs, boxes=torch.rand(2, 3, 4), amcm=amcm)
+    assert_close(out, backbone(*inputs))
+    out.square().sum().backward()
+    assert len(amcm.sites) == 2 + 1 + 3
+    assert all(site.leave.weight.grad.any() for site in amcm.sites)
+    assert len(BackboneConfig().sites) == 16
+
+
+def test_the_published_layout_fine_tunes_and_takes_an_amcm(runs, tmp_path):
+    start = Backbone(PUBLISHED_LAYOUT)
+    save(start, tmp_path / "start.safetensors")
+    tuned = runs.train("backbone", tmp_path / "tuned", f"init={tmp_path / 'start.safetensors'}", "steps=2")
+    model = load(tuned, "cpu", "fp32")
+    assert not torch.equal(model.out.weight, start.out.weight)
+    assert_close(model.text.state_dict(), start.text.state_dict())
+    amcm = load(runs.train("amcm", tmp_path / "amcm", f"backbone={tuned}", "steps=2", "model.local=false"))
+    assert amcm.about["backbone"] == model.about["id"]
+    assert amcm.sites[0].leave.weight.any()
+
+
+@pytest.mark.parametrize(("travel", "start"), [(0, 0), (0, 5), (1, 0)])
+def test_the_flow_target_leads_to_the_same_colour_in_the_first_frame(ramp, travel, start):
+    clips, errors, changes = ClipRenderer(ramp * 4, 128, 16, travel, seed=0), [], []
+    for clip in map(clips.__getitem__, range(4)):
+        assert any(word in " ".join(MOTIONS).split() for word in clip["caption"].replace(",", "").split())
+        cells = torch.nn.functional.avg_pool2d(clip["rgba"].roll(-start, 0).movedim(-1, 1).float(), 8)
+        found = sample(cells[:1], _true_points(clip["shift"].roll(-start, 0)[None].float()))[0]
+        inside = (found[:, 3] > 254.9) & (cells[:, 3] > 254.9)
+        errors.append((found - cells).abs().amax(1)[inside].mean())
+        changes.append((cells[:1] - cells).abs().amax(1)[inside].mean())
+    assert sum(errors) < 0.1 * sum(changes)
+
+
+def test_crops_have_one_size_and_vary(ramp):
+    sampler = CropSampler(ramp, 32, (0.3, 2.5), varied=True)
+    crops = torch.stack([sampler(np.random.default_rng(seed))["rgba"] for seed in range(60)])
+    assert crops.shape == (60, 32, 32, 4)
+    assert (((crops[..., 3] > 0) & (crops[..., 3] < 255)).float().mean((1, 2)) > 0.3).any()
+
+
+def test_motion_strength_is_ten_times_the_summed_mean_change():
+    latents = torch.tensor([0.0, 0.1, -0.2]).view(1, 3, 1, 1, 1).expand(1, 3, 4, 2, 2)
+    assert_close(motion_strength(latents), torch.tensor([8.0]))
+
+
+def test_data_that_teaches_nothing_is_refused(runs, ramp, tmp_path):
+    with pytest.raises(InputError, match="still_variants=1"):
+        runs.train("backbone", tmp_path, "still_variants=0", data=ramp[0].path.parent)
+    with pytest.raises(InputError, match="alpha channel"):
+        task_class("tvae")(runs.settings("tvae"), Run(tmp_path, CPU, (replace(ramp[0], has_alpha=False),), ()))
