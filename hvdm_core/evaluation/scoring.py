@@ -148,7 +148,7 @@ def evaluate(
 
 def _as_saved(frames: Tensor) -> Tensor:
     """In 8 bits, so that a model and the files it writes get one score."""
-    return (frames.float().clamp(0, 1) * 255).round() / 255
+    return (frames.float().clamp(0, 1) * 255 + 0.5).floor() / 255
 
 
 def _add_distances(report: Report, extractor: Extractor, made: Tensor, real: Tensor, count: int) -> None:

@@ -214,6 +214,8 @@ def index_folder(
     if not folder.is_dir():
         problem = "is a file" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {problem}. Give the folder that holds the clips or pictures.")
+    if exclude and exclude.resolve() == folder.resolve():
+        raise InputError(f"{folder} is both the data and the output. Give the output a folder of its own.")
     prober = _Prober(folder, cache, verify)
 
     def is_clip(name: str, pictures: list[str]) -> bool:

@@ -11,6 +11,7 @@ from ..media import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from .captions import TABLE_SUFFIXES
 
 _SYSTEM_NAMES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"})
+_OUTPUT_MARKS = ({"settings.yaml", "data.log"}, {"report.json", "index.html", "clips"})  # Their samples are not data.
 _NUMBERED = re.compile(r"(.*?)\d+(\D*)")
 
 
@@ -55,6 +56,9 @@ def list_folder(folder: Path, is_clip: Callable[[str, list[str]], bool], exclude
             entries = sorted(os.scandir(folder / prefix), key=lambda entry: entry.name)
         except OSError as error:
             listing.skipped.append((prefix[:-1], f"unreadable: {error.strerror}"))
+            continue
+        if prefix and any(marks <= {entry.name for entry in entries} for marks in _OUTPUT_MARKS):
+            listing.skipped.append((prefix[:-1], "the output of a run or an evaluation"))
             continue
         pictures, texts, videos = [], [], []
         for entry in entries:

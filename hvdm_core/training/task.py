@@ -2,6 +2,8 @@
 
 import multiprocessing
 import os
+import signal
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Mapping
@@ -109,14 +111,30 @@ class _Numbered(Dataset[Batch]):
 
 
 def end_with_parent(worker: int) -> None:
-    """A loader's `worker_init_fn`. torch's own watch misses a killed trainer when workers come from a fork server."""
+    """A loader's `worker_init_fn`: a worker lives exactly as long as its trainer wants it.
 
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
+    torch's own watch misses a killed trainer when workers come from a fork server. And a scheduler sends SIGTERM to
+    every process of a job, where a dead worker would keep the trainer from saving.
+    """
+    parent = multiprocessing.parent_process()
+    assert parent
 
-    threading.Thread(target=watch, daemon=True).start()
+    def parent_ends() -> None:
+        parent.join()
+        os._exit(1)
+
+    watches = [parent_ends]
+    if sys.platform == "linux":
+
+        def parent_asks() -> None:
+            while signal.sigwaitinfo({signal.SIGTERM}).si_pid != parent.pid:
+                pass
+            os._exit(0)
+
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})  # Threads inherit this.
+        watches.append(parent_asks)
+    for watch in watches:
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def batches(sampler: Sampler, settings: Settings, numbers: Any, device: torch.device) -> DataLoader[Batch]:

@@ -112,3 +112,9 @@ def runs(tmp_path_factory, footage, small_vae):
 @pytest.fixture(params=list(TASKS))
 def task(request):
     return request.param
+
+
+@pytest.fixture(params=[pytest.param(name, marks=[pytest.mark.slow] * (name != "autoencoder")) for name in TASKS])
+def costly_task(request):
+    """For long tests: one task by default, and the rest with `-m slow`."""
+    return request.param

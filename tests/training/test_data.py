@@ -92,6 +92,11 @@ def test_the_output_folder_is_not_data(tmp_path):
     clip(tmp_path / "a.mp4")
     before = index_folder(tmp_path, exclude=tmp_path / "run").fingerprint
     clip(tmp_path / "run/sample.mp4")
+    clip(tmp_path / "earlier/samples/sample.mp4")
+    for name in ("settings.yaml", "data.log"):
+        (tmp_path / "earlier" / name).touch()
+    with pytest.raises(InputError, match="both the data and the output"):
+        index_folder(tmp_path, exclude=tmp_path)
     assert index_folder(tmp_path, exclude=tmp_path / "run").fingerprint == before
 
 

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Needs POSIX sig
 def start():
     """Runs the command line in a process of its own, forked from one that has done the slow imports."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["hvdm_core.training.loop", "diffusers.models", "open_clip", "torch._dynamo"])
+    context.set_forkserver_preload(["hvdm_core.training.loop", "torch._dynamo"])
     started = []
 
     def start(command):
@@ -51,7 +51,8 @@ def stop_while_writing(process, out, pattern):
         os.kill(process.pid, signal.SIGCONT)
 
 
-def test_a_killed_run_ends_on_the_same_bits(task, runs, start, tmp_path):
+def test_a_killed_run_ends_on_the_same_bits(costly_task, runs, start, tmp_path):
+    task = costly_task
     changes = ("steps=12", "save_every=2", "cooldown=0.5", "batch=2", "accumulation=2")
     start(runs.command(task, tmp_path / "unbroken", *changes, "save_every=99")).join()
     out, chance = tmp_path / "broken", random.Random(task)
@@ -79,20 +80,23 @@ def test_a_killed_run_ends_on_the_same_bits(task, runs, start, tmp_path):
 
 
 def test_sigterm_saves_and_a_second_run_is_kept_out(runs, start, tmp_path):
-    process = start(runs.command("autoencoder", tmp_path, "steps=99999", "save_every=99999"))
+    process = start(runs.command("autoencoder", tmp_path, "steps=99999", "save_every=99999", "workers=1"))
     wait_for(lambda: any(b"train/loss" in path.read_bytes() for path in tmp_path.glob("logs/*")), process)
     with pytest.raises(InputError, match="Another run is writing"):
         runs.train("autoencoder", tmp_path)
-    process.terminate()
+    for each in (*psutil.Process(process.pid).children(), process):  # As a cluster's scheduler does.
+        each.terminate()
     process.join()
     assert load(tmp_path).about["steps"] == runs.state(tmp_path)["step"] > 0
 
 
-@pytest.mark.parametrize("changes", [("optimizer=muon",), ("precision=bf16",), ("precision=fp16",)], ids=str)
-def test_other_optimisers_and_precisions_resume_exactly(runs, tmp_path, changes):
-    runs.train("denoiser", tmp_path / "whole", *changes)
-    runs.train("denoiser", tmp_path / "halves", *changes, "steps=2")
-    runs.train("denoiser", tmp_path / "halves", *changes)
+@pytest.mark.parametrize(
+    "change", ["optimizer=muon", "precision=bf16", pytest.param("precision=fp16", marks=pytest.mark.slow)]
+)
+def test_other_optimisers_and_precisions_resume_exactly(runs, tmp_path, change):
+    runs.train("denoiser", tmp_path / "whole", change)
+    runs.train("denoiser", tmp_path / "halves", change, "steps=2")
+    runs.train("denoiser", tmp_path / "halves", change)
     runs.assert_identical(tmp_path / "whole", tmp_path / "halves")
     assert runs.state(tmp_path / "whole")["scaler"] == runs.state(tmp_path / "halves")["scaler"]
     assert runs.state(tmp_path / "whole")["optimizer"]

@@ -58,7 +58,8 @@ def test_only_the_model_learns(runs, task, tmp_path):
     assert sum(map(torch.equal, before, built.model.parameters())) < 0.2 * len(before)
 
 
-def test_accumulation_and_activation_checkpointing_change_nothing(runs, task, tmp_path):
+def test_accumulation_and_activation_checkpointing_change_nothing(runs, costly_task, tmp_path):
+    task = costly_task
     runs.train(task, tmp_path, "accumulation=2", "activation_checkpointing=true")
     runs.assert_alike(tmp_path, runs.plain(task))
 
@@ -93,7 +94,8 @@ def test_the_average_is_what_is_exported(runs, tmp_path):
     torch.testing.assert_close(exported, expected, rtol=1e-5, atol=1e-9)
 
 
-def test_tensorboard_gets_curves_validation_and_a_moving_sample(runs, task, tmp_path, capsys):
+def test_tensorboard_gets_curves_validation_and_a_moving_sample(runs, costly_task, tmp_path, capsys):
+    task = costly_task
     assert (
         main(
             runs.command(
