@@ -116,7 +116,7 @@ class VideoTask(Task):
         settings, device = self.settings, self.run.device
         with torch.autocast(device.type, enabled=False):  # Validation calls this under autocast.
             cache = self.run.out / "cache"
-            table = cached_clips(clips, *self.codec, settings.vae, self.pad_token, cache, settings.workers)
+            table = cached_clips(clips, *self.codec, self.pad_token, cache, settings.workers)
         small = device.type == "cuda" and table["latents"].nbytes < 2**30
         return {name: values.to(device) if small else values for name, values in table.items()}
 
