@@ -35,14 +35,14 @@ class Checkpoint:
 
 
 def save(model: Model, path: str | Path, storage: Storage = "fp32", state: State | None = None) -> None:
-    """Write `model`, or `state` in place of its weights. `int8` keeps small tensors and buffers in fp16."""
-    parameters = dict(model.named_parameters())
+    """Write `model`, or `state` in place of its weights. `int8` keeps small, delicate and fixed ones in fp16."""
+    coarse = {key for key, _ in model.named_parameters() if not key.startswith(model.delicate)}
     tensors: State = {}
     for key, value in (model.state_dict() if state is None else state).items():
         value = value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         if not value.is_floating_point():
             tensors[key] = value
-        elif storage == "int8" and key in parameters and value.ndim > 1 and value.numel() > 4096:
+        elif storage == "int8" and key in coarse and value.ndim > 1 and value.numel() > 4096:
             step = value.float().abs().amax(tuple(range(1, value.ndim)), keepdim=True).clamp_min(1e-12) / 127
             tensors[key], tensors[key + _STEP] = (value / step).round().to(torch.int8), step
         else:

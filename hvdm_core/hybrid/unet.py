@@ -139,6 +139,8 @@ class Denoiser(Model):
         self.out = _conv(config, widths[0], channels, ops)
         if config.folded:
             self.paths = LinearPaths(channels, embedding, ops)
+        # Rounding near the output shifts every latent cell alike, which decodes as a grid.
+        self.delicate = ("stem.", f"up.{len(self.up) - 1}.", "out.", "paths.")
         # A host moves and patches weights at each call, which a recording would miss.
         self.recorded = Recorded() if ops is nn else None
 

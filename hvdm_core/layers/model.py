@@ -21,6 +21,7 @@ class Model(nn.Module):
     """
 
     kind: ClassVar[str]
+    delicate: tuple[str, ...] = ()  # Prefixes of the weights that int8 storage would visibly harm.
 
     def __init__(self, config: Any) -> None:
         super().__init__()

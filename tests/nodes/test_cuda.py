@@ -24,7 +24,8 @@ def test_offloaded_nodes_make_what_the_cpu_makes(host, precision, tolerance, loa
     whole_load = management.LoadedModel.model_load
 
     def partial_load(self, _budget=0, **options):
-        return whole_load(self, max(0.1, loaded * self.model_memory()) if loaded < 1 else 0, **options)
+        more = loaded * self.model_memory() - self.model_loaded_memory()  # The host's budget is what may be added.
+        return whole_load(self, max(0.1, more) if loaded < 1 else 0, **options)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(management.LoadedModel, "model_load", partial_load)

@@ -1,6 +1,7 @@
 """Training the hybrid autoencoder (equation 9)."""
 
 import hashlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
@@ -68,6 +69,7 @@ class AutoencoderTask(Task):
         "published": AutoencoderSettings(steps=250_000, batch=6, model=AutoencoderConfig(fusion="published")),
     }  # fmt: skip
     model: HybridAutoencoder
+    sampler: ClipSampler
     settings: AutoencoderSettings
 
     @classmethod
@@ -86,20 +88,24 @@ class AutoencoderTask(Task):
             if isinstance(module, Projection):
                 nn.init.normal_(module.token, std=0.02)
                 nn.init.normal_(module.positions, std=0.02)
-        if model.coder:
-            for weight in nn.ModuleList(
-                [model.coder.to_codes, model.coder.to_components, model.to_pixels]
-            ).parameters():
+        if model.coder and not self.run.resuming:
+            last_layers = nn.ModuleList([model.coder.to_codes, model.coder.to_components, model.to_pixels])
+            for weight in last_layers.parameters():
                 nn.init.zeros_(weight)
-            rng = np.random.default_rng(self.settings.seed)
-            # A central 32x32 from many clips says more than all of a few.
-            middle = slice(max(0, self.settings.clips.size // 2 - 16), self.settings.clips.size // 2 + 16)
-            count = min(1024, 8 * len(self.run.train))
-            video = from_bytes(
-                torch.stack([self.sampler(rng)["clip"][:, middle, middle].clone() for _ in range(count)])
-            )
-            model.coder.fit(to_patches(self._recoloured(video, torch.rand(count, 5))))
+            model.coder.fit(self._sample_patches())
         return model
+
+    def _sample_patches(self) -> Tensor:
+        """A central 32x32 from many clips says more than all of a few."""
+        middle = slice(max(0, self.settings.clips.size // 2 - 16), self.settings.clips.size // 2 + 16)
+
+        def centre(number: int) -> Tensor:
+            return self.sampler(np.random.default_rng([self.settings.seed, number]))["clip"][:, middle, middle].clone()
+
+        count = min(1024 if self.sampler.kept else 256, 8 * len(self.run.train))
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            video = from_bytes(torch.stack(list(pool.map(centre, range(count)))))
+        return to_patches(self._recoloured(video, torch.rand(count, 5)))
 
     def _recoloured(self, video: Tensor, draws: Tensor) -> Tensor:
         if not self.settings.recolour:

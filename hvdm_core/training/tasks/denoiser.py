@@ -31,6 +31,7 @@ class DenoiserSettings(Settings):
     dynamics_share: float = 0.7  # The chance, apart from that, that the dial is given.
     latent_deviation: float | None = None  # Choose `model.latent_scale` so that latents have this deviation.
     timestep_power: float = 1.0  # Above 1 trains more at low noise.
+    train_only: tuple[str, ...] = ()  # Prefixes of the weights to train, such as `out` or `up.10`. Empty trains all.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -82,10 +83,11 @@ class DenoiserTask(Task):
         autoencoder: HybridAutoencoder = load(settings.autoencoder, run.device, settings.precision, kind="autoencoder")
         self.frozen = (autoencoder,)  # Not a submodule: it keeps its own precision, and is never saved.
         start = build(read(settings.init, "denoiser")).float() if settings.init else None
-        if start:
+        if autoencoder.config.window != (start.config if start else settings.model).window:
+            raise InputError(f"The denoiser's window must be the autoencoder's, {autoencoder.config.window} frames.")
+        # The default autoencoder would silently undo what a foreign denoiser knows. Any that is named is meant.
+        if start and settings.autoencoder == DenoiserSettings.autoencoder:
             require_pair(autoencoder, start)
-        elif autoencoder.config.window != settings.model.window:
-            raise InputError(f"model.window must be the autoencoder's, {autoencoder.config.window}.")
         rows = settings.variants * len(run.train)
         self.table = cached_latents(autoencoder, run.train, settings.clips, rows, settings.recolour, settings, run)
         self.model = self._model(start)
@@ -117,6 +119,11 @@ class DenoiserTask(Task):
         if start:  # Only the dial's layer can be new, and at zero it changes nothing.
             model.load_state_dict(model.state_dict() | start.state_dict())
             model.about = start.about
+        names = dict(model.named_parameters())
+        if unknown := [prefix for prefix in settings.train_only if not any(n.startswith(prefix) for n in names)]:
+            raise InputError(f"train_only names '{unknown[0]}', but no weight of the denoiser starts with that.")
+        for name, weight in names.items():
+            weight.requires_grad_(name.startswith(settings.train_only or ""))
         return model
 
     def _preview(self) -> dict[str, list[float]]:
