@@ -11,7 +11,7 @@ from ..hvdm_core.transparent.backbone import BackboneConfig
 from ..hvdm_core.transparent.codec import part_of
 from ..hvdm_core.transparent.pipeline import finish
 from ..hvdm_core.transparent.sd_vae import LATENT_SCALE
-from ..hvdm_core.transparent.shot import MAX_FRAMES, SIZES, Shot, plan_shot
+from ..hvdm_core.transparent.shot import MARGIN, MAX_FRAMES, SIZES, Shot, plan_shot
 from . import widgets
 from .boxes import CATEGORY
 from .host.model import Conditioning
@@ -43,7 +43,7 @@ def _steering() -> list[io.Input]:
     size = "The side, in pixels, at which the model sees the subject. 0 takes the size that it was trained at."
     return [
         io.Float.Input("motion", default=-1, min=-1, max=100, step=0.5, round=0.1, tooltip=motion),
-        io.Float.Input("margin", default=0.12, min=0, max=1, step=0.02, round=0.01, tooltip=margin),
+        io.Float.Input("margin", default=MARGIN, min=0, max=1, step=0.02, round=0.01, tooltip=margin),
         io.Boolean.Input("move", default=True, tooltip="Carry the starting latent along the boxes."),
         io.Boolean.Input("hold", default=True, tooltip="Keep the latent transparent beyond the margin."),
         io.Int.Input("size", default=0, min=0, max=SIZES[-1], step=8, tooltip=size),

@@ -4,13 +4,13 @@ import asyncio
 import hashlib
 import os
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
 import folder_paths
 from aiohttp import web
-from server import PromptServer
 
 from ..hvdm_core import media
 from ..hvdm_core.errors import InputError
@@ -111,5 +111,6 @@ async def _answer(request: web.Request) -> web.StreamResponse:
         return web.json_response({"error": str(error)}, status=200 if request.match_info["what"] == "info" else 400)
 
 
-if server := getattr(PromptServer, "instance", None):  # There is none when the nodes are called from a script.
+# A script that calls the nodes has no server, and on older ComfyUI cannot even import it.
+if "server" in sys.modules and (server := getattr(sys.modules["server"].PromptServer, "instance", None)):
     server.routes.get("/hvdm/{what:info|preview}")(_answer)

@@ -48,7 +48,8 @@ class Player {
     const bar = element("div", { className: "hvdm-bar" }, ...this.buttons, this.facts, this.link);
     this.root = element("div", { className: "hvdm-player" }, this.stage, bar, this.notes);
     // The frontends disagree on where this flag lives. Either way the player stays out of workflows and prompts.
-    node.addDOMWidget("player", "hvdm_player", this.root, { serialize: false, getMinHeight: () => 220 }).serialize = false;
+    const options = { serialize: false, hideInPanel: true, getMinHeight: () => 220 };
+    node.addDOMWidget("player", "hvdm_player", this.root, options).serialize = false;
     node.setSize([Math.max(node.size[0], 320), node.computeSize()[1] + 60]);
     this.paint();
   }

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import comfy.conds
-import comfy.latent_formats
 import comfy.sample
 import comfy.samplers
 import torch
@@ -24,6 +23,11 @@ from .model import Adapter, Conditioning, VideoModel, unwrap
 
 SHOT = "hvdm_shot"  # In a CONDITIONING and a LATENT.
 _AMCM = "hvdm_amcm"  # In a MODEL's transformer options.
+# Least squares from the SD VAE's latents of cut-outs to their colour over grey. ComfyUI's own fit turns that grey blue.
+_PREVIEW = {
+    "factors": [[0.194, 0.185, 0.163], [0.147, 0.215, 0.078], [-0.064, 0.116, 0.088], [-0.137, -0.162, -0.372]],
+    "bias": [-0.004, -0.057, -0.07],
+}
 
 
 class _SameShot(comfy.conds.CONDConstant):
@@ -44,8 +48,7 @@ class TransparentModel(VideoModel):
     loader = "Load TransVDM Backbone"
 
     def __init__(self, backbone: Backbone) -> None:
-        preview = {"factors": comfy.latent_formats.SD15().latent_rgb_factors}
-        super().__init__(_Backbone(backbone), LATENT_SCALE, preview, backbone.config.prediction)
+        super().__init__(_Backbone(backbone), LATENT_SCALE, _PREVIEW, backbone.config.prediction)
 
     def extra_conds(self, device: torch.device, cross_attn: Tensor, **values: Any) -> dict[str, Any]:
         compute_on(self, device)

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -24,11 +25,14 @@ SHAPES = {  # Frames, height and width of each result, where they are not 16, 25
 
 
 def open_template(frontend, name):
-    page = frontend.page
+    page, deadline = frontend.page, time.monotonic() + 120
     page.evaluate("() => { app.extensionManager.command.execute('Comfy.BrowseTemplates') }")
     page.get_by_role("dialog").get_by_text("ComfyUI-HVDM", exact=True).first.click()
     card = page.get_by_test_id(f"template-workflow-{name}")
-    card.scroll_into_view_if_needed()
+    while not card.count():  # More cards come as the list scrolls.
+        page.locator("[data-testid^=template-workflow-]").last.evaluate("card => card.scrollIntoView()")
+        page.wait_for_timeout(500)
+        assert time.monotonic() < deadline, f"{name} is not in the template browser."
     if name == NAMES[0]:
         frontend.screenshot("template-browser")
     card.click(position={"x": 60, "y": 60})

@@ -22,7 +22,7 @@ import asyncio, sys
 sys.modules.update(diffusers=None, cv2=None, open_clip=None)
 import comfy.cli_args
 comfy.cli_args.args.cpu, comfy.cli_args.args.base_directory = True, sys.argv[2]
-import utils.install_util, nodes  # In main.py's order.
+import nodes
 sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and sys.exit(event))
 assert asyncio.run(nodes.load_custom_node(sys.argv[1])) and "HVDM_Sampler" in nodes.NODE_CLASS_MAPPINGS
 """

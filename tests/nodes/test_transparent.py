@@ -108,6 +108,33 @@ def test_exactly_the_frames_asked_for_come_back(host, sd_vae, frames):
     assert images.shape == (frames, 45, 70, 3) and mask.shape == (frames, 45, 70)
 
 
+def chick(host, sd_vae, name):
+    image, mask = host("LoadImage", image=name)
+    return rig(host, sd_vae, "auto") | {"image": image, "mask": mask}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("frames", [16, 24])
+def test_a_loop_closes_with_no_jump_and_no_repeat(host, sd_vae, frames):
+    inputs = chick(host, sd_vae, "hvdm_chick.png")
+    video = seen(joined(*host("HVDM_TransparentSampler", **inputs, frames=frames, loop=True)))
+    for part in (video[..., :3], video[..., 3:]):
+        steps = (part.roll(-1, 0) - part).abs().mean((1, 2, 3))
+        assert steps.min() > 0 and steps[-1] <= 1.5 * steps[:-1].median(), steps
+
+
+@pytest.mark.slow
+def test_the_subject_follows_a_path_through_the_stock_ksampler(host, sd_vae):
+    inputs = chick(host, sd_vae, "hvdm_chick_wide.png")
+    positive, negative, latent = host("HVDM_TransparentConditioning", **inputs, frames=8, boxes="7:.6,.1,.9,.6")
+    settings = {"steps": 12, "cfg": 1.0, "sampler_name": "euler", "scheduler": "normal", "model": inputs["model"]}
+    (sampled,) = host("KSampler", positive=positive, negative=negative, latent_image=latent, **settings)
+    alpha = 1 - host("HVDM_TVAEDecode", **vaes(inputs), latent=sampled)[1][0][-1]
+    y, x = ((alpha > 0.5).nonzero().float().mean(0) / torch.tensor(alpha.shape)).tolist()
+    assert abs(x - 0.75) < 0.08 and abs(y - 0.35) < 0.08, (x, y)
+    assert alpha[:, : alpha.shape[1] * 2 // 5].max() <= 1 / 255
+
+
 def test_a_picture_without_alpha_is_an_opaque_subject(host, sd_vae):
     inputs = rig(host, sd_vae) | {"mask": torch.zeros(1, 64, 64)}  # What Load Image gives for it.
     _, mask = host("HVDM_TransparentSampler", **inputs, frames=2, size=32, steps=2)

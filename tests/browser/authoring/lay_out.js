@@ -55,6 +55,6 @@
     }
   }
   const scale = Math.min(1, 1440 / x, 720 / (height - about.pos[1]));
-  app.graph.extra.ds = { scale, offset: [90 / scale, 130 / scale - about.pos[1]] };
+  app.graph.extra.ds = { scale, offset: [90 / scale, 60 / scale - about.pos[1]] };
   Object.assign(app.canvas.ds, app.graph.extra.ds);
 };

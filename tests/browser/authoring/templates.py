@@ -6,6 +6,7 @@ A group is a title and its columns of nodes. A node is `name: (type, inputs)`, w
 from ...nodes.models import SD_VAE
 
 SD_VAE_URL = f"https://huggingface.co/stabilityai/sd-vae-ft-mse-original/resolve/main/{SD_VAE}"
+MOTIONS = "swaying, rocking, swinging, bouncing, floating, pulsing, shaking, wobbling and waving"
 SMALL = "The starter models come with the pack. They are tiny: expect soft, dreamlike pictures."
 NEEDS_VAE = f"**One download:** [{SD_VAE}]({SD_VAE_URL}), into `models/vae`. The starter models come with the pack."
 
@@ -59,7 +60,7 @@ TRANSVDM = {"backbone": ("HVDM_LoadBackbone", {}), "amcm": ("HVDM_LoadAMCM", {"m
 EMPTY = {"empty": ("HVDM_EmptyLatent", {})}
 CLIP = {"clip": ("HVDM_LoadTransparentVideo", {"file": "hvdm_hills.mp4"})}
 FROM_PICTURE = {"start": ("HVDM_ImageCondition", {"vae": "@vae.VAE", "image": "@picture.IMAGE"})}
-CHICK = prompt("baby chick, 3d animated emoji")
+CHICK = prompt("chick, swaying")
 
 TEMPLATES = {
     "hvdm_unconditional": (
@@ -161,7 +162,8 @@ TEMPLATES = {
         },
     ),
     "transvdm_animate": (
-        f"## Animate a transparent picture\nLoad a PNG with alpha, say what it is, and press **Run**.\n\n{NEEDS_VAE}",
+        f"## Animate a transparent picture\nLoad a PNG with alpha and press **Run**. The starter knows these "
+        f"motions: {MOTIONS}.\n\n{NEEDS_VAE}",
         {
             "Models": [TRANSVDM],
             "Picture and prompt": [CHICK | picture("hvdm_chick.png")],
@@ -192,7 +194,7 @@ TEMPLATES = {
         f"## A seamless loop\nWith **loop** on, the last frame leads back into the first.\n\n{NEEDS_VAE}",
         {
             "Models": [TRANSVDM],
-            "Picture and prompt": [CHICK | picture("hvdm_chick.png")],
+            "Picture and prompt": [prompt("chick, bouncing") | picture("hvdm_chick.png")],
             "Animate": [animate(seed=1, loop=True)],
             "Result": [save_alpha("loop", "animate")],
         },
@@ -215,7 +217,7 @@ TEMPLATES = {
         f"**denoise** at 1.\n\n{NEEDS_VAE}",
         {
             "Models": [TRANSVDM],
-            "Picture and prompt": [CHICK | picture("hvdm_chick.png")],
+            "Picture and prompt": [prompt("chick, rocking") | picture("hvdm_chick.png")],
             "Condition": [animate("HVDM_TransparentConditioning")],
             "Sample": [
                 {
