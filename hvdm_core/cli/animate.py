@@ -39,7 +39,7 @@ def main(
         image: The artwork, usually with alpha. It is frame one, and sets the size.
         output: The file to write. Its suffix chooses the format; .webm, .mov, .webp and .apng keep alpha.
         prompt: What happens. The starter knows swaying, rocking, swinging, bouncing, floating, pulsing, shaking,
-            wobbling and waving.
+            wobbling and waving, and by default rocks.
         negative: What guidance steers away from.
         frames: How many frames to make.
         boxes: Where the subject goes, as keyframes in 0..1: "0:x0,y0,x1,y1; 15:x0,y0,x1,y1". By default it stays.

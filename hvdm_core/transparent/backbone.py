@@ -45,6 +45,7 @@ class BackboneConfig(Config):
     steps: int = 25
     cfg: float = 9.0
     motion: float = 5.0
+    prompt: str = ""  # Stands in for an empty one.
 
     def __post_init__(self) -> None:
         self.require_at_least(0)

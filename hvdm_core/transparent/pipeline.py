@@ -34,11 +34,11 @@ def check_models(backbone: Backbone, tvae: TVAE | None, amcm: AMCM | None = None
 
 
 def encode_prompt(backbone: Backbone, prompt: str, negative: str = "") -> tuple[Tensor, Tensor]:
-    """The `text` and `negative` of `animate`, from the backbone's own tower."""
+    """The `text` and `negative` of `animate`, from the backbone's own tower. An empty prompt is its default one."""
     if backbone.text is None:
         raise InputError("This backbone has no text encoder. Give its whole folder, with text_encoder and tokenizer.")
     with torch.no_grad():
-        text = backbone.text.encode([prompt, negative])
+        text = backbone.text.encode([prompt.strip() or backbone.config.prompt, negative])
     return text[:1], text[1:]
 
 

@@ -60,6 +60,10 @@ def test_the_seed_the_prompt_and_the_amcm_each_matter(backbone, tvae, block_vae,
         assert (sample_shot(shot, backbone, **{"text": text, "steps": 2} | change) - base).abs().max() > 0.01
 
 
+def test_an_empty_prompt_is_the_backbones_own_but_an_empty_negative_stays_empty(backbone):
+    assert_close(torch.cat(encode_prompt(backbone, " ")), backbone.text.encode(["rocking", ""]))
+
+
 def test_parts_of_other_models_are_refused(backbone, tvae, amcm, block_vae):
     def altered(model, **about):
         other = copy.copy(model)
