@@ -13,7 +13,7 @@ from ..hvdm_core.hybrid.features import feature_pictures, feature_sheet, feature
 from ..hvdm_core.hybrid.pipeline import latent_shape, require_pair
 from ..hvdm_core.hybrid.unet import DenoiserConfig
 from . import widgets
-from .host.hybrid import MAKER, conditioning, made_by
+from .host.hybrid import MAKER, SAMPLED, conditioning, made_by
 from .host.model import SIZE, Latent, noted_size
 from .host.progress import Progress
 from .host.vae import hybrid_vae, to_rgb
@@ -98,7 +98,8 @@ class Decode(io.ComfyNode):
         autoencoder = hybrid_vae(vae).first_stage_model
         if MAKER in latent:
             require_pair(autoencoder, latent[MAKER])
-        return io.NodeOutput(list(vae.decode_clips(latent["samples"], true_size(latent, autoencoder.config.window))))
+        size = true_size(latent, autoencoder.config.window)
+        return io.NodeOutput(list(vae.decode_clips(latent["samples"], size, one_shot=latent.get(SAMPLED, False))))
 
 
 class Features(io.ComfyNode):

@@ -36,7 +36,7 @@ class Schedule(Config):
         self._check(steps)
         return torch.linspace(-1, self.timesteps - 1, steps + 1).int().tolist()[:0:-1]
 
-    def curved_steps(self, steps: int, power: float = 2.0) -> list[int]:
+    def curved_steps(self, steps: int, power: float = 1.55) -> list[int]:
         """Falling timesteps that crowd towards 0, where the sampling path bends most."""
         self._check(steps)
         spare = self.timesteps - steps  # Adding the index keeps them distinct.

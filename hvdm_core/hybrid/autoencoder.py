@@ -76,10 +76,15 @@ class HybridAutoencoder(Model):
             video[:, :, i * window : (i + 1) * window] = part
         return video
 
-    def decode_windows(self, latents: Iterable[Tensor], on_tile: OnTile = None) -> Iterator[Tensor]:
-        """`decode`, a window at a time, in memory that does not grow with the length."""
+    def decode_windows(
+        self, latents: Iterable[Tensor], on_tile: OnTile = None, one_shot: bool = False
+    ) -> Iterator[Tensor]:
+        """`decode`, a window at a time, in memory that does not grow with the length.
+
+        `one_shot` is for sampled latents, where a jump between windows is never a cut.
+        """
         windows = (self._tiled(self.decode_tile, latent.float(), 1, PATCH, on_tile) for latent in latents)
-        return smooth_joins(require_finite(part, "the decoded video").clamp(-1, 1) for part in windows)
+        return smooth_joins((require_finite(part, "the decoded video").clamp(-1, 1) for part in windows), one_shot)
 
     def tile_count(self, frames: int, height: int, width: int) -> int:
         """How often `encode` or `decode` calls `on_tile` for one clip of this size in pixels."""

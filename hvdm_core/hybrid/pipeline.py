@@ -122,8 +122,12 @@ def seeded_noise(seed: int) -> Callable[[tuple[int, ...]], Tensor]:
     return lambda shape: torch.randn(shape, generator=generator)
 
 
-def chain_windows(sample: Callable[[Condition], Tensor], first: Condition, windows: int) -> Iterator[Tensor]:
+def chain_windows(
+    config: DenoiserConfig, sample: Callable[[Condition], Tensor], first: Condition, windows: int
+) -> Iterator[Tensor]:
     """Long video (equation 14): each window follows the one before it, and keeps the dynamics."""
+    if first.dynamics is None and (first.latent is None or first.kind == "image"):  # A clip brings its own motion.
+        first = replace(first, dynamics=config.default_dynamics)
     condition = first
     for _ in range(windows):
         latent = sample(condition)
@@ -179,13 +183,14 @@ def generate(
     first.check(denoiser)
     noise = seeded_noise(seed)
     latents = chain_windows(
+        denoiser.config,
         lambda condition: sample_window(denoiser, shape, condition, sampling, noise, on_step),
         first,
         -(-frames // window),
     )
     return (
         to_frames(part[0, :, : frames - i * window, :height, :width]).cpu()
-        for i, part in enumerate(autoencoder.decode_windows(latents))
+        for i, part in enumerate(autoencoder.decode_windows(latents, one_shot=True))
     )
 
 

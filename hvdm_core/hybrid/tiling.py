@@ -65,18 +65,20 @@ def _fades(length: int, tile: int, unit: int) -> list[tuple[int, Tensor]]:
     return [(start, bump / total[start * unit : start * unit + size]) for start in starts]
 
 
-def smooth_joins(windows: Iterable[Tensor]) -> Iterator[Tensor]:
+def smooth_joins(windows: Iterable[Tensor], one_shot: bool = False) -> Iterator[Tensor]:
     """Yield decoded windows [B, C, T, H, W], changed in place so that quiet areas do not jump between them.
 
     Windows are coded apart, so their errors change all at once at a join, which shows where nothing moves.
+    With `one_shot` the clip is known to hold no cut, and steps of any size are spread.
     """
     before = None
     for after in windows:
         if before is not None:
             motion = (before[:, :, -1] - before[:, :, -2] + after[:, :, 1] - after[:, :, 0]) / 2
             jump = after[:, :, 0] - before[:, :, -1] - motion
-            size = F.avg_pool2d(jump.abs().mean(1, keepdim=True), 9, 1, 4, count_include_pad=False)
-            jump *= (2 - size / (_JOIN_LIMIT / 2)).clamp(0, 1)
+            if not one_shot:
+                size = F.avg_pool2d(jump.abs().mean(1, keepdim=True), 9, 1, 4, count_include_pad=False)
+                jump *= (2 - size / (_JOIN_LIMIT / 2)).clamp(0, 1)
             reach = min(_JOIN_FRAMES, after.shape[2] // 2)
             for i in range(reach):
                 share = (reach - i) / (2 * reach + 1)

@@ -24,6 +24,7 @@ from .progress import Progress
 # Keys of ours in a CONDITIONING or a LATENT.
 CONDITION = "hvdm_condition"  # A `Condition`.
 MAKER = "hvdm_maker"  # The `Maker` of the latent.
+SAMPLED = "hvdm_sampled"  # True where our sampler made the latent, which then holds no cut.
 
 _AFTER_GUIDANCE = "sampler_post_cfg_function"
 
@@ -155,4 +156,4 @@ def sample_windows(
             model, noise(shape), cfg, sampler, sigmas, asked, negative, torch.zeros(shape), seed=seed
         ).float()
 
-    return chain_windows(window, first, windows)
+    return chain_windows(config, window, first, windows)

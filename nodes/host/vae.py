@@ -69,14 +69,16 @@ class HybridVAE(comfy.sd.VAE):
         _, _, frames, height, width = samples_in.shape
         return self.decode_clips(samples_in, (frames, height * PATCH, width * PATCH))
 
-    def decode_clips(self, latent: Tensor, size: tuple[int, ...], progress: Progress | None = None) -> Tensor:
+    def decode_clips(
+        self, latent: Tensor, size: tuple[int, ...], progress: Progress | None = None, one_shot: bool = False
+    ) -> Tensor:
         """[B, 4, T, h, w] -> [B, frames, height, width, 3], cut back to `size`."""
         autoencoder, (frames, height, width) = self.ready(), size
         window = autoencoder.config.window
         progress = progress or Progress(len(latent) * autoencoder.tile_count(*size))
         clips = torch.empty(len(latent), *size, 3, device=self.output_device)
         for clip, coded in zip(clips, latent.to(self.output_device).split(1), strict=True):
-            parts = autoencoder.decode_windows(coded.split(window, 2), progress)
+            parts = autoencoder.decode_windows(coded.split(window, 2), progress, one_shot)
             for start, part in zip(range(0, frames, window), parts, strict=True):
                 clip[start : start + window] = to_frames(part[0, :, : frames - start, :height, :width])
         return clips

@@ -97,10 +97,11 @@ def test_tiles_and_cells_put_every_pixel_back_in_its_place(height, width, tile):
 
 
 def test_a_small_step_between_windows_is_spread_and_a_cut_is_not():
-    def joined(step):
-        return torch.cat(list(smooth_joins(torch.full((1, 3, 16, 4, 4), level) for level in (0.0, step))), 2)
+    def joined(step, one_shot=False):
+        return torch.cat(list(smooth_joins([torch.full((1, 3, 16, 4, 4), x) for x in (0.0, step)], one_shot)), 2)
 
     assert_close(joined(0.045).diff(dim=2).max(), torch.tensor(0.005))
+    assert_close(joined(0.9, one_shot=True).diff(dim=2).max(), torch.tensor(0.1))
     assert joined(0.5)[0, 0, :, 0, 0].tolist() == [0] * 16 + [0.5] * 16
 
 

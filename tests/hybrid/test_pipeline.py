@@ -73,6 +73,12 @@ def test_an_extension_goes_on_from_the_last_frame_not_the_first(autoencoder, den
     assert psnr(first, clip[-1]) > max(22, psnr(first, clip[4]) + 5)
 
 
+def test_the_checkpoints_own_dial_holds_unless_a_clip_is_extended(autoencoder, denoiser):
+    for source, same in (({"size": (16, 16)}, True), ({"previous": scene(2, 16, 16)}, False)):
+        plain, dialled = (made(autoencoder, denoiser, sampling=QUICK, dynamics=dial, **source) for dial in (None, 0.5))
+        assert torch.equal(plain, dialled) == same
+
+
 def test_a_short_previous_clip_is_filled_at_its_start(autoencoder):
     clip = scene(3, 16, 16)
     filled = torch.cat([clip[:1].expand(13, -1, -1, -1), clip])
