@@ -52,7 +52,9 @@ def cached_latents(
         with replacing(path) as partial:
             _require_room(partial.parent, rows * layout.itemsize)
             table = open_memmap(partial, "w+", layout, (rows,))
-            loader = tqdm(batches(sampler, settings, numbers, run.device), "Encoding", delay=2, leave=False)
+            loader = tqdm(
+                batches(sampler, settings, numbers, run.device), "Encoding", delay=2, leave=False, disable=None
+            )
             for span, batch in zip(numbers, loader, strict=True):
                 video = from_bytes(batch["clip"].to(run.device, non_blocking=True))
                 if recoloured:

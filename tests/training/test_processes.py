@@ -53,9 +53,11 @@ def match_one_process_and_resume(runs, folder, tasks):
             for name, steps in (("whole", 4), ("halves", 2), ("halves", 4), *[("handed", 2)] * (way == "fsdp")):
                 out = folder / f"{task}-{way}-{name}"
                 jobs.append([task, str(runs.footage), str(out), runs.overrides(task, *changes, f"steps={steps}")])
+        validated = runs.overrides(task, "shard=true", "steps=1", "validation=0.25")
+        jobs.append([task, str(runs.footage), str(folder / f"{task}-validated"), validated])
     (folder / "jobs.json").write_text(json.dumps(jobs))
     (folder / "script.py").write_text(SCRIPT)
-    launch("torchrun", folder / "script.py", folder / "jobs.json")
+    assert launch("torchrun", folder / "script.py", folder / "jobs.json").count("Step 1, validation: ") == len(tasks)
     for task in tasks:
         for way in ("ddp", "fsdp"):
             runs.assert_alike(folder / f"{task}-{way}-whole", runs.plain(task))
