@@ -7,7 +7,7 @@ from comfy_api.latest import io
 from torch import Tensor
 
 from ..hvdm_core.errors import InputError
-from ..hvdm_core.hybrid.conditions import Condition, image_latent, previous_latent
+from ..hvdm_core.hybrid.conditions import Condition, image_latent, previous_condition
 from ..hvdm_core.hybrid.pipeline import reference_dynamics, require_pair, to_video
 from . import widgets
 from .host.hybrid import (
@@ -85,8 +85,8 @@ class PreviousCondition(io.ComfyNode):
     @classmethod
     def execute(cls, vae: Any, images: Tensor, frames: int) -> io.NodeOutput:
         autoencoder = hybrid_vae(vae).ready()
-        latent = previous_latent(autoencoder, to_video(to_rgb(images[-autoencoder.config.window :])))
-        return _output(autoencoder, Condition(latent, "previous"), frames, images)
+        condition = previous_condition(autoencoder, to_video(to_rgb(images[-autoencoder.config.window :])))
+        return _output(autoencoder, condition, frames, images)
 
 
 class DynamicsCondition(io.ComfyNode):

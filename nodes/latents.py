@@ -11,9 +11,10 @@ from ..hvdm_core.hybrid.autoencoder import require_latent
 from ..hvdm_core.hybrid.config import PATCH
 from ..hvdm_core.hybrid.features import feature_pictures, feature_sheet, feature_steps
 from ..hvdm_core.hybrid.pipeline import latent_shape, require_pair
+from ..hvdm_core.hybrid.tiling import FOOTAGE
 from ..hvdm_core.hybrid.unet import DenoiserConfig
 from . import widgets
-from .host.hybrid import MAKER, SAMPLED, conditioning, made_by
+from .host.hybrid import JOINS, MAKER, conditioning, made_by
 from .host.model import SIZE, Latent, noted_size
 from .host.progress import Progress
 from .host.vae import hybrid_vae, to_rgb
@@ -99,7 +100,7 @@ class Decode(io.ComfyNode):
         if MAKER in latent:
             require_pair(autoencoder, latent[MAKER])
         size = true_size(latent, autoencoder.config.window)
-        return io.NodeOutput(list(vae.decode_clips(latent["samples"], size, one_shot=latent.get(SAMPLED, False))))
+        return io.NodeOutput(list(vae.decode_clips(latent["samples"], size, joins=latent.get(JOINS, FOOTAGE))))
 
 
 class Features(io.ComfyNode):

@@ -9,8 +9,8 @@ from ..hvdm_core.errors import InputError
 from ..hvdm_core.hybrid.pipeline import Sampling, latent_shape, require_pair
 from . import widgets
 from .host.hybrid import (
+    JOINS,
     MAKER,
-    SAMPLED,
     HybridModel,
     condition_of,
     conditioning,
@@ -76,7 +76,8 @@ class Sampler(io.ComfyNode):
         progress = Progress(shape[2] // window * sampling.steps, model)
         conditions = positive or conditioning(), negative or conditioning()
         samples = torch.cat(list(sample_windows(model, shape, *conditions, sampling, seed, progress)), 2)
-        return io.NodeOutput({"samples": samples, SIZE: size, MAKER: made_by(denoiser), SAMPLED: True})
+        joins = condition_of(conditions[0]).joins
+        return io.NodeOutput({"samples": samples, SIZE: size, MAKER: made_by(denoiser), JOINS: joins})
 
 
 class LongVideoSampler(io.ComfyNode):
@@ -126,7 +127,7 @@ class LongVideoSampler(io.ComfyNode):
             shape[2] // config.window * sampling.steps + shape[0] * autoencoder.tile_count(*size), model
         )
         samples = torch.cat(list(sample_windows(model, shape, positive, negative, sampling, seed, progress)), 2)
-        return io.NodeOutput(list(vae.decode_clips(samples, size, progress, one_shot=True)))
+        return io.NodeOutput(list(vae.decode_clips(samples, size, progress, condition_of(positive).joins)))
 
 
 NODES = [Sampler, LongVideoSampler]

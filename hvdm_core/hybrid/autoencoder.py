@@ -12,7 +12,7 @@ from ..errors import InputError
 from ..layers.model import Model, Operations
 from .coder import WindowCoder
 from .config import LATENT_CHANNELS, PATCH, AutoencoderConfig
-from .tiling import in_cells, in_tiles, pad_to, smooth_joins, tile_starts
+from .tiling import FOOTAGE, Joins, in_cells, in_tiles, pad_to, smooth_joins, tile_starts
 from .transformer import AttentionFusion, ConcatFusion, SpaceTimeBlock, rotary
 from .triplane import Triplane
 from .wavelet import VolumeEncoder
@@ -77,14 +77,11 @@ class HybridAutoencoder(Model):
         return video
 
     def decode_windows(
-        self, latents: Iterable[Tensor], on_tile: OnTile = None, one_shot: bool = False
+        self, latents: Iterable[Tensor], on_tile: OnTile = None, joins: Joins = FOOTAGE
     ) -> Iterator[Tensor]:
-        """`decode`, a window at a time, in memory that does not grow with the length.
-
-        `one_shot` is for sampled latents, where a jump between windows is never a cut.
-        """
+        """`decode`, a window at a time, in memory that does not grow with the length."""
         windows = (self._tiled(self.decode_tile, latent.float(), 1, PATCH, on_tile) for latent in latents)
-        return smooth_joins((require_finite(part, "the decoded video").clamp(-1, 1) for part in windows), one_shot)
+        return smooth_joins((require_finite(part, "the decoded video").clamp(-1, 1) for part in windows), joins)
 
     def tile_count(self, frames: int, height: int, width: int) -> int:
         """How often `encode` or `decode` calls `on_tile` for one clip of this size in pixels."""

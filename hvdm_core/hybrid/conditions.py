@@ -8,7 +8,10 @@ from torch import Tensor
 
 from ..errors import InputError
 from .autoencoder import HybridAutoencoder
+from .tiling import Joins
 from .unet import ConditionKind, Denoiser
+
+_ONE_SHOT = Joins(one_shot=True)
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class Condition:
     latent: Tensor | None = None  # [B or 1, 4, window, h, w], as the autoencoder gives it.
     kind: ConditionKind = "previous"  # What `latent` shows.
     dynamics: float | None = None  # The dial: 0 is as still as the stillest training clip, 1 as lively as any.
+    joins: Joins = _ONE_SHOT  # For decoding what is sampled under it.
 
     def check(self, denoiser: Denoiser) -> None:
         if self.latent is not None:
@@ -38,13 +42,13 @@ def image_latent(autoencoder: HybridAutoencoder, picture: Tensor) -> Tensor:
     return autoencoder.encode(repeated(picture, autoencoder.config.window))
 
 
-def previous_latent(autoencoder: HybridAutoencoder, video: Tensor) -> Tensor:
+def previous_condition(autoencoder: HybridAutoencoder, video: Tensor) -> Condition:
     """The condition for a video that continues `video` [B, 3, T, H, W] (equation 14).
 
     A clip shorter than a window is lengthened at its start, so that its last frame stays last.
     """
     frames = torch.arange(video.shape[2] - autoencoder.config.window, video.shape[2]).clamp_min(0)
-    return autoencoder.encode(video[:, :, frames])
+    return Condition(autoencoder.encode(video[:, :, frames]), joins=Joins(True, video[:, :, -1].clone()))
 
 
 def latent_change(first: Tensor, last: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from ..configs import Config
 from ..diffusion.solvers import Denoise, OnStep, ddim, multistep, seeded_generator
 from ..errors import InputError
 from .autoencoder import HybridAutoencoder, OnTile
-from .conditions import Condition, image_latent, measure_dynamics, previous_latent, to_dial
+from .conditions import Condition, image_latent, measure_dynamics, previous_condition, to_dial
 from .config import LATENT_CHANNELS, PATCH
 from .unet import Denoiser, DenoiserConfig
 
@@ -179,7 +179,7 @@ def generate(
     if image is not None:
         first = Condition(image_latent(autoencoder, to_video(image[None])[:, :, 0]), "image", dynamics)
     elif previous is not None:
-        first = Condition(previous_latent(autoencoder, to_video(previous[-window:])), "previous", dynamics)
+        first = replace(previous_condition(autoencoder, to_video(previous[-window:])), dynamics=dynamics)
     first.check(denoiser)
     noise = seeded_noise(seed)
     latents = chain_windows(
@@ -190,7 +190,7 @@ def generate(
     )
     return (
         to_frames(part[0, :, : frames - i * window, :height, :width]).cpu()
-        for i, part in enumerate(autoencoder.decode_windows(latents, one_shot=True))
+        for i, part in enumerate(autoencoder.decode_windows(latents, joins=first.joins))
     )
 
 

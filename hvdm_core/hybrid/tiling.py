@@ -1,6 +1,7 @@
 """Any size from a network of one size: padding, cells, blended tiles, and smooth joins between windows."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import product
 
 import torch
@@ -65,26 +66,42 @@ def _fades(length: int, tile: int, unit: int) -> list[tuple[int, Tensor]]:
     return [(start, bump / total[start * unit : start * unit + size]) for start in starts]
 
 
-def smooth_joins(windows: Iterable[Tensor], one_shot: bool = False) -> Iterator[Tensor]:
+@dataclass(frozen=True)
+class Joins:
+    """What is known of a clip beyond its latent."""
+
+    one_shot: bool = False  # It holds no cut, so steps of any size are spread.
+    follows: Tensor | None = None  # The frame [B, C, H, W] before its first, which must not change.
+
+
+FOOTAGE = Joins()  # Nothing is known.
+
+
+def smooth_joins(windows: Iterable[Tensor], joins: Joins = FOOTAGE) -> Iterator[Tensor]:
     """Yield decoded windows [B, C, T, H, W], changed in place so that quiet areas do not jump between them.
 
     Windows are coded apart, so their errors change all at once at a join, which shows where nothing moves.
-    With `one_shot` the clip is known to hold no cut, and steps of any size are spread.
     """
     before = None
     for after in windows:
+        reach = min(_JOIN_FRAMES, after.shape[2] // 2)
         if before is not None:
             motion = (before[:, :, -1] - before[:, :, -2] + after[:, :, 1] - after[:, :, 0]) / 2
             jump = after[:, :, 0] - before[:, :, -1] - motion
-            if not one_shot:
+            if not joins.one_shot:
                 size = F.avg_pool2d(jump.abs().mean(1, keepdim=True), 9, 1, 4, count_include_pad=False)
                 jump *= (2 - size / (_JOIN_LIMIT / 2)).clamp(0, 1)
-            reach = min(_JOIN_FRAMES, after.shape[2] // 2)
             for i in range(reach):
                 share = (reach - i) / (2 * reach + 1)
                 before[:, :, -1 - i].add_(jump, alpha=share).clamp_(-1, 1)
                 after[:, :, i].sub_(jump, alpha=share).clamp_(-1, 1)
             yield before
+        elif joins.follows is not None:
+            last = joins.follows.to(after)
+            last = F.pad(last, (0, after.shape[-1] - last.shape[-1], 0, after.shape[-2] - last.shape[-2]), "replicate")
+            jump = 2 * after[:, :, 0] - after[:, :, 1] - last
+            for i in range(2 * reach):
+                after[:, :, i].sub_(jump, alpha=(2 * reach - i) / (2 * reach + 1)).clamp_(-1, 1)
         before = after
     if before is not None:
         yield before

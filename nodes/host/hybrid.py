@@ -24,7 +24,7 @@ from .progress import Progress
 # Keys of ours in a CONDITIONING or a LATENT.
 CONDITION = "hvdm_condition"  # A `Condition`.
 MAKER = "hvdm_maker"  # The `Maker` of the latent.
-SAMPLED = "hvdm_sampled"  # True where our sampler made the latent, which then holds no cut.
+JOINS = "hvdm_joins"  # The `Joins` of a latent from our sampler.
 
 _AFTER_GUIDANCE = "sampler_post_cfg_function"
 

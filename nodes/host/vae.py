@@ -12,6 +12,7 @@ from ...hvdm_core.errors import InputError
 from ...hvdm_core.hybrid.autoencoder import HybridAutoencoder, require_latent
 from ...hvdm_core.hybrid.config import PATCH
 from ...hvdm_core.hybrid.pipeline import to_frames, to_video
+from ...hvdm_core.hybrid.tiling import FOOTAGE, Joins
 from ..pictures import to_rgba
 from .memory import make_ready, manage
 from .progress import Progress
@@ -70,7 +71,7 @@ class HybridVAE(comfy.sd.VAE):
         return self.decode_clips(samples_in, (frames, height * PATCH, width * PATCH))
 
     def decode_clips(
-        self, latent: Tensor, size: tuple[int, ...], progress: Progress | None = None, one_shot: bool = False
+        self, latent: Tensor, size: tuple[int, ...], progress: Progress | None = None, joins: Joins = FOOTAGE
     ) -> Tensor:
         """[B, 4, T, h, w] -> [B, frames, height, width, 3], cut back to `size`."""
         autoencoder, (frames, height, width) = self.ready(), size
@@ -78,7 +79,7 @@ class HybridVAE(comfy.sd.VAE):
         progress = progress or Progress(len(latent) * autoencoder.tile_count(*size))
         clips = torch.empty(len(latent), *size, 3, device=self.output_device)
         for clip, coded in zip(clips, latent.to(self.output_device).split(1), strict=True):
-            parts = autoencoder.decode_windows(coded.split(window, 2), progress, one_shot)
+            parts = autoencoder.decode_windows(coded.split(window, 2), progress, joins)
             for start, part in zip(range(0, frames, window), parts, strict=True):
                 clip[start : start + window] = to_frames(part[0, :, : frames - start, :height, :width])
         return clips

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from hvdm_core import InputError
 from hvdm_core.hybrid.autoencoder import HybridAutoencoder
 from hvdm_core.hybrid.config import AutoencoderConfig
-from hvdm_core.hybrid.tiling import in_cells, in_tiles, smooth_joins, tile_starts
+from hvdm_core.hybrid.tiling import Joins, in_cells, in_tiles, smooth_joins, tile_starts
 from hvdm_core.hybrid.transformer import CrossAttention, double_frames, rotary
 from hvdm_core.hybrid.unet import Denoiser, DenoiserConfig
 from hvdm_core.hybrid.wavelet import haar
@@ -98,7 +98,7 @@ def test_tiles_and_cells_put_every_pixel_back_in_its_place(height, width, tile):
 
 def test_a_small_step_between_windows_is_spread_and_a_cut_is_not():
     def joined(step, one_shot=False):
-        return torch.cat(list(smooth_joins([torch.full((1, 3, 16, 4, 4), x) for x in (0.0, step)], one_shot)), 2)
+        return torch.cat(list(smooth_joins([torch.full((1, 3, 16, 4, 4), x) for x in (0.0, step)], Joins(one_shot))), 2)
 
     assert_close(joined(0.045).diff(dim=2).max(), torch.tensor(0.005))
     assert_close(joined(0.9, one_shot=True).diff(dim=2).max(), torch.tensor(0.1))

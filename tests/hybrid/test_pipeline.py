@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from hvdm_core import InputError, write_video
-from hvdm_core.hybrid.conditions import previous_latent
+from hvdm_core.hybrid.conditions import previous_condition
 from hvdm_core.hybrid.pipeline import Sampling, generate, reconstruct, reference_dynamics, to_video
 
 QUICK = Sampling(steps=2)
@@ -82,7 +82,7 @@ def test_the_checkpoints_own_dial_holds_unless_a_clip_is_extended(autoencoder, d
 def test_a_short_previous_clip_is_filled_at_its_start(autoencoder):
     clip = scene(3, 16, 16)
     filled = torch.cat([clip[:1].expand(13, -1, -1, -1), clip])
-    assert torch.equal(previous_latent(autoencoder, to_video(clip)), autoencoder.encode(to_video(filled)))
+    assert torch.equal(previous_condition(autoencoder, to_video(clip)).latent, autoencoder.encode(to_video(filled)))
 
 
 def test_a_faster_reference_reads_higher_on_the_dial(autoencoder, denoiser):

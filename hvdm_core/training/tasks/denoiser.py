@@ -63,7 +63,9 @@ class DenoiserTask(Task):
             steps=20, batch=2, learning_rate=1e-3, ema=0.9, variants=2, workers=0, precision="fp32",
         ),
         "starter": DenoiserSettings(
-            model=DenoiserConfig(widths=(128, 128, 128, 96), depth=1, embedding_width=96, folded=True, default_dynamics=0.5),
+            model=DenoiserConfig(
+                widths=(128, 128, 128, 96), depth=1, embedding_width=96, folded=True, default_dynamics=0.5
+            ),
             clips=ClipConfig(zoom=(0.7, 1.0), max_stride=2, reverse=0.3, pan=0.4, memory_gb=6),
             steps=20_000, batch=128, optimizer="muon", learning_rate=1.5e-3, weight_decay=0.03, warmup=100,
             cooldown=0.6, ema=0.998, variants=48, recolour=True, null_share=0.4, latent_deviation=0.4,
