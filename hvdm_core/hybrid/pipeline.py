@@ -126,8 +126,9 @@ def chain_windows(
     config: DenoiserConfig, sample: Callable[[Condition], Tensor], first: Condition, windows: int
 ) -> Iterator[Tensor]:
     """Long video (equation 14): each window follows the one before it, and keeps the dynamics."""
-    if first.dynamics is None and (first.latent is None or first.kind == "image"):  # A clip brings its own motion.
-        first = replace(first, dynamics=config.default_dynamics)
+    if first.dynamics is None and "dynamics" in config.conditions:
+        from_source = config.image_dynamics if first.kind == "image" else None  # A clip brings its own motion.
+        first = replace(first, dynamics=config.default_dynamics if first.latent is None else from_source)
     condition = first
     for _ in range(windows):
         latent = sample(condition)

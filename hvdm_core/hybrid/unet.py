@@ -36,7 +36,9 @@ class DenoiserConfig(Config):
     fps: float = 24.0  # The rate of the clips that it was trained on.
     conditions: tuple[ConditionKind, ...] = ("previous", "image", "dynamics")  # Those that it knows.
     dynamics_levels: tuple[float, ...] = ()  # Measured dynamics at even steps of the dial, from its training set.
-    default_dynamics: float | None = None  # The dial where none is given. None leaves the amount of motion to chance.
+    # The dial where none is given, for a video from nothing and for one from a picture. None leaves it to chance.
+    default_dynamics: float | None = None
+    image_dynamics: float | None = None
     latent_scale: float = 1.0  # It works on the autoencoder's latents times this.
     # For latents whose frame axis holds components (see coder.py): fold that axis into the channels, predict
     # velocity inside, and give the noisy latent and the condition linear paths straight to the output.

@@ -74,9 +74,13 @@ def test_an_extension_goes_on_from_the_last_frame_not_the_first(autoencoder, den
 
 
 def test_the_checkpoints_own_dial_holds_unless_a_clip_is_extended(autoencoder, denoiser):
-    for source, same in (({"size": (16, 16)}, True), ({"previous": scene(2, 16, 16)}, False)):
-        plain, dialled = (made(autoencoder, denoiser, sampling=QUICK, dynamics=dial, **source) for dial in (None, 0.5))
-        assert torch.equal(plain, dialled) == same
+    def matching(**source):
+        videos = {x: made(autoencoder, denoiser, sampling=QUICK, dynamics=x, **source) for x in (None, 0.4, 0.7)}
+        return [dial for dial in (0.4, 0.7) if torch.equal(videos[dial], videos[None])]
+
+    assert matching(size=(16, 16)) == [0.7]
+    assert matching(image=scene(1, 16, 16)[0]) == [0.4]
+    assert matching(previous=scene(2, 16, 16)) == []
 
 
 def test_a_short_previous_clip_is_filled_at_its_start(autoencoder):

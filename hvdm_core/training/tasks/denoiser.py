@@ -64,7 +64,8 @@ class DenoiserTask(Task):
         ),
         "starter": DenoiserSettings(
             model=DenoiserConfig(
-                widths=(128, 128, 128, 96), depth=1, embedding_width=96, folded=True, default_dynamics=0.5
+                widths=(128, 128, 128, 96), depth=1, embedding_width=96, folded=True,
+                default_dynamics=0.7, image_dynamics=0.4,
             ),
             clips=ClipConfig(zoom=(0.7, 1.0), max_stride=2, reverse=0.3, pan=0.4, memory_gb=6),
             steps=20_000, batch=128, optimizer="muon", learning_rate=1.5e-3, weight_decay=0.03, warmup=100,
@@ -112,7 +113,6 @@ class DenoiserTask(Task):
             size=settings.clips.size,
             fps=float(np.median([source.fps for source in self.run.train])),
             conditions=tuple(sorted(taught | set(start.config.conditions if start else ()))),
-            default_dynamics=config.default_dynamics if start or "dynamics" in taught else None,
             dynamics_levels=tuple(np.quantile(self.table["change"], np.linspace(0, 1, 21)).tolist()),
         )
         model = Denoiser(config)
