@@ -1,0 +1,67 @@
+steps: 2
+minutes: null
+batch: 2
+accumulation: 1
+optimizer: adamw
+learning_rate: 0.01
+weight_decay: 0.0
+warmup: 0
+cooldown: 0.0
+clip: 1.0
+ema: 0.5
+precision: fp32
+seed: 0
+init: null
+validation: 0.0
+official_split: true
+verify: true
+save_every: 1000
+workers: 0
+activation_checkpointing: false
+shard: false
+compile: false
+cuda_graph: false
+storage: fp32
+licence: ''
+model:
+  window: 4
+  cell: 16
+  tile: 32
+  width: 8
+  heads: 1
+  head_width: 4
+  mlp_ratio: 4
+  encoder_depth: 1
+  decoder_depth: 1
+  fusion_depth: 1
+  plane_depth: 1
+  plane_heads: 1
+  plane_head_width: 4
+  plane_mlp: 8
+  volume_widths:
+  - 4
+  - 4
+  - 4
+  triplane: true
+  volume: wavelet
+  fusion: attention
+  coder: null
+clips:
+  short_side: 16
+  size: 16
+  zoom:
+  - 1.0
+  - 1.0
+  max_stride: 1
+  flip: 0.5
+  reverse: 0.0
+  pan: 0.0
+  still: 0.0
+  memory_gb: 4.0
+lpips_weight: 0.0
+lpips_frames: 16
+vgg: timm/vgg16.tv_in1k
+frequency_weight: 0.5
+psnr_weight: 0.0
+latent_noise: 0.0
+recolour: 0.0
