@@ -134,7 +134,7 @@ def finish(
         if detail and not time:
             frames[number], first = shot.artwork, small
             continue
-        frame = F.interpolate(small, artwork.shape[2:], mode="bilinear", antialias=True)
+        frame = F.interpolate(small, artwork.shape[2:], mode="bicubic", antialias=True).clamp(0, 1)
         if detail:
             points = source_points(shot.track[0], shot.track[time], *stage.size).to(device)
             frame = restore(frame, artwork, *match(small, first, points[None]))
