@@ -65,7 +65,13 @@ class Frontend:
             self.page.evaluate("() => { app.queuePrompt(0) }")
         answer = queued.value.json()
         assert not answer.get("error") and not answer["node_errors"], answer
-        outputs = self.server.wait(answer["prompt_id"])
+        # Drawing progress without a GPU takes as much of the CPU as the models do.
+        hide = "off => { app.canvas.pause_rendering = off; document.body.style.visibility = off ? 'hidden' : '' }"
+        self.page.evaluate(hide, True)
+        try:
+            outputs = self.server.wait(answer["prompt_id"])
+        finally:
+            self.page.evaluate(hide, False)
         self.page.wait_for_function("ids => ids.every(id => id in app.nodeOutputs)", arg=list(outputs))
         return outputs
 

@@ -3,11 +3,12 @@
   const [GAP, PAD, TITLE] = [24, 12, LiteGraph.NODE_TITLE_HEIGHT];
   const SIZES = {
     MarkdownNote: [2 * 314 + GAP, 60 + 16 * note.split("\n").length],
+    ImageBatch: [250, 46],
     LoadImage: [290, 330],
     CLIPTextEncode: [290, 100],
     HVDM_BoxPath: [400, 500],
     HVDM_SaveTransparentVideo: [340, 560],
-    HVDM_LoadTransparentVideo: [290, 520],
+    HVDM_LoadTransparentVideo: [290, 540],
   };
   const nodes = {};
   const add = (type, x, y) => {

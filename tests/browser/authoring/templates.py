@@ -38,6 +38,10 @@ def sample_and_decode(latent, **inputs):
     ]
 
 
+def dial(dynamics, **inputs):
+    return {"dial": ("HVDM_DynamicsCondition", {"dynamics": dynamics} | inputs)}
+
+
 def long_sampler(**inputs):
     return {"sampler": ("HVDM_LongVideoSampler", {"model": "@model.MODEL", "vae": "@vae.VAE", "seed": 1} | inputs)}
 
@@ -60,6 +64,7 @@ TRANSVDM = {"backbone": ("HVDM_LoadBackbone", {}), "amcm": ("HVDM_LoadAMCM", {"m
 EMPTY = {"empty": ("HVDM_EmptyLatent", {})}
 CLIP = {"clip": ("HVDM_LoadTransparentVideo", {"file": "hvdm_hills.mp4"})}
 FROM_PICTURE = {"start": ("HVDM_ImageCondition", {"vae": "@vae.VAE", "image": "@picture.IMAGE"})}
+EXTEND = sample_and_decode("@end.latent", positive="@dial.positive")
 CHICK = prompt("chick, swaying")
 
 TEMPLATES = {
@@ -76,11 +81,12 @@ TEMPLATES = {
         {"Models": [hvdm()], "Sample": [long_sampler(frames=64)], "Result": [save("long", "@sampler.images")]},
     ),
     "hvdm_image_to_video": (
-        f"## Image to video\nLoad a picture about 256 pixels high. The video starts from it, at its size.\n\n{SMALL}",
+        "## Image to video\nLoad a picture about 256 pixels high. The video starts from it, at its size. Keep "
+        f"**dynamics** low: above about 0.4 the starter melts the picture.\n\n{SMALL}",
         {
             "Models and picture": [hvdm() | picture("hvdm_hills.png")],
-            "Condition": [FROM_PICTURE],
-            "Sample": sample_and_decode("@start.latent", positive="@start.positive"),
+            "Conditions": [FROM_PICTURE | dial(0.15, positive="@start.positive")],
+            "Sample": sample_and_decode("@start.latent", positive="@dial.positive"),
             "Result": [save("image_to_video", "@decode.images")],
         },
     ),
@@ -88,11 +94,9 @@ TEMPLATES = {
         "## How much it moves\nTurn **dynamics** from 0 (still) to 1 (lively). To match a clip instead, connect it "
         f"to **reference**, with the model and the vae.\n\n{SMALL}",
         {
-            "Models and picture": [hvdm() | picture("hvdm_hills.png")],
-            "Conditions": [
-                FROM_PICTURE | {"dial": ("HVDM_DynamicsCondition", {"dynamics": 0.8, "positive": "@start.positive"})}
-            ],
-            "Sample": sample_and_decode("@start.latent", positive="@dial.positive"),
+            "Models and size": [hvdm() | EMPTY],
+            "Condition": [dial(0.7)],
+            "Sample": sample_and_decode("@empty.latent", positive="@dial.positive", seed=2),
             "Result": [save("dynamics", "@decode.images")],
         },
     ),
@@ -100,11 +104,15 @@ TEMPLATES = {
         f"## Extend a clip\nNew frames carry on from the clip's last 16, and are joined to it.\n\n{SMALL}",
         {
             "Clip": [CLIP],
-            "Models and condition": [
-                hvdm() | {"end": ("HVDM_PreviousCondition", {"vae": "@vae.VAE", "images": "@clip.images"})}
+            "Models and conditions": [
+                hvdm()
+                | {"end": ("HVDM_PreviousCondition", {"vae": "@vae.VAE", "images": "@clip.images"})}
+                | dial(0.15, positive="@end.positive")
             ],
-            "Sample": sample_and_decode("@end.latent", positive="@end.positive"),
-            "Join": [{"join": ("ImageBatch", {"image1": "@clip.images", "image2": "@decode.images"})}],
+            "Sample and join": [
+                EXTEND[0],
+                EXTEND[1] | {"join": ("ImageBatch", {"image1": "@clip.images", "image2": "@decode.images"})},
+            ],
             "Result": [save("extended", "@join.IMAGE", fps="@clip.fps")],
         },
     ),
