@@ -38,7 +38,7 @@ def main(
         image: A picture to start from.
         extend: A clip to continue.
         keep_source: Put the clip given to --extend before the new frames.
-        dynamics: How much moves, from 0 to 1. The starter takes 0.7, 0.4 for a picture, or follows the clip.
+        dynamics: How much moves, from 0 to 1. The starter takes 0.7, 0.2 for a picture, or follows the clip.
         dynamics_from: A clip whose amount of motion to match.
         seed: The same seed gives the same video.
         steps: Denoising steps for every 16 frames.

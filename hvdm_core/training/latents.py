@@ -13,7 +13,7 @@ from tqdm import tqdm
 from ..errors import InputError
 from ..files import replacing
 from ..hybrid.autoencoder import HybridAutoencoder
-from ..hybrid.conditions import latent_change, repeated
+from ..hybrid.conditions import image_latent, latent_change, repeated
 from ..hybrid.config import LATENT_CHANNELS, PATCH
 from .clips import ClipConfig, ClipSampler, from_bytes, recolour
 from .data import Source
@@ -66,6 +66,21 @@ def cached_latents(
             table.flush()
             del table  # Windows cannot rename a mapped file.
     return np.load(path, mmap_mode="r")
+
+
+def fit_preview(autoencoder: HybridAutoencoder, rows: np.ndarray, scale: float) -> dict[str, list[float]]:
+    """The linear map from a scaled latent's first frame to colours in -1..1, for sampler previews."""
+    latents = np.moveaxis(rows["latents"][:, TARGET, :, 0], 1, -1).reshape(-1, LATENT_CHANNELS)
+    colours = np.moveaxis(rows["colours"], 1, -1).reshape(-1, 3)
+    if autoencoder.coder:  # Footage has few strong colours, so flat ones count as much. Others are too slow for it.
+        flat = torch.cartesian_prod(*[torch.tensor([-0.6, 0.0, 0.6])] * 3)
+        coded = image_latent(autoencoder, flat[:, :, None, None].expand(-1, -1, 32, 32))[:, :, 0].mean((2, 3))
+        copies = len(latents) // len(flat) + 1
+        latents = np.vstack([latents, coded.numpy().repeat(copies, 0)])
+        colours = np.vstack([colours, flat.numpy().repeat(copies, 0)])
+    inputs = np.pad(latents.astype(np.float64) * scale, ((0, 0), (0, 1)), constant_values=1)
+    fit = np.linalg.lstsq(inputs, colours.astype(np.float64), rcond=None)[0].round(4)
+    return {"factors": fit[:-1].tolist(), "bias": fit[-1].tolist()}
 
 
 def _encode(autoencoder: HybridAutoencoder, video: Tensor) -> dict[str, Tensor]:

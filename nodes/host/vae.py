@@ -64,9 +64,7 @@ class HybridVAE(comfy.sd.VAE):
         """[B, 4, T, h, w] -> [B, T, 8h, 8w, 3]."""
         require_latent(samples_in, self.first_stage_model.config.window)
         if len(samples_in) > 1:
-            logging.warning(
-                "VAE Decode joins these %d videos end to end. HVDM Decode keeps them apart.", len(samples_in)
-            )
+            raise InputError(f"VAE Decode would join these {len(samples_in)} videos end to end. Use HVDM Decode.")
         _, _, frames, height, width = samples_in.shape
         return self.decode_clips(samples_in, (frames, height * PATCH, width * PATCH))
 

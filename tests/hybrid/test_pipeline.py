@@ -75,11 +75,11 @@ def test_an_extension_goes_on_from_the_last_frame_not_the_first(autoencoder, den
 
 def test_the_checkpoints_own_dial_holds_unless_a_clip_is_extended(autoencoder, denoiser):
     def matching(**source):
-        videos = {x: made(autoencoder, denoiser, sampling=QUICK, dynamics=x, **source) for x in (None, 0.4, 0.7)}
-        return [dial for dial in (0.4, 0.7) if torch.equal(videos[dial], videos[None])]
+        videos = {x: made(autoencoder, denoiser, sampling=QUICK, dynamics=x, **source) for x in (None, 0.2, 0.7)}
+        return [dial for dial in (0.2, 0.7) if torch.equal(videos[dial], videos[None])]
 
     assert matching(size=(16, 16)) == [0.7]
-    assert matching(image=scene(1, 16, 16)[0]) == [0.4]
+    assert matching(image=scene(1, 16, 16)[0]) == [0.2]
     assert matching(previous=scene(2, 16, 16)) == []
 
 

@@ -127,6 +127,8 @@ def test_a_batch_of_pictures_makes_a_video_of_each(host):
     sampled = host("HVDM_Sampler", model=model, latent=latent, positive=positive, steps=2)[0]
     first, second = host("HVDM_Decode", vae=vae, latent=sampled)[0]
     assert first.shape == second.shape == (18, 24, 40, 3) and not torch.equal(first, second)
+    with pytest.raises(ValueError, match="would join these 2 videos"):
+        host("VAEDecode", vae=vae, samples=sampled)
     with pytest.raises(ValueError, match="2 pictures and the latent 3 videos"):
         host("HVDM_Sampler", model=model, latent=host("HVDM_EmptyLatent", batch_size=3)[0], positive=positive)
 

@@ -123,7 +123,7 @@ def test_a_long_video_has_one_progress_bar(host):
     assert [event[:2] for event in events] == [(done, 15) for done in range(1, 16)]
 
 
-DULLED = pytest.mark.xfail(reason="ComfyUI's previews are linear in the latent, which dulls a strong red by 0.08.")
+DULLED = pytest.mark.xfail(reason="ComfyUI's previews are linear in the latent, which dulls a strong red by 0.07.")
 
 
 @pytest.mark.parametrize("colour", [[0.2, 0.4, 0.8], [0.35, 0.55, 0.25], pytest.param([0.8, 0.3, 0.2], marks=DULLED)])

@@ -15,7 +15,7 @@ from ...hybrid.conditions import to_dial
 from ...hybrid.pipeline import Sampling, generate, require_pair
 from ...hybrid.unet import Denoiser, DenoiserConfig
 from ..clips import ClipConfig
-from ..latents import IMAGE, PREVIOUS, TARGET, cached_latents
+from ..latents import IMAGE, PREVIOUS, TARGET, cached_latents, fit_preview
 from ..settings import Settings
 from ..task import Batch, Draws, Run, Task
 
@@ -65,7 +65,7 @@ class DenoiserTask(Task):
         "starter": DenoiserSettings(
             model=DenoiserConfig(
                 widths=(128, 128, 128, 96), depth=1, embedding_width=96, folded=True,
-                default_dynamics=0.7, image_dynamics=0.4,
+                default_dynamics=0.7, image_dynamics=0.2,
             ),
             clips=ClipConfig(zoom=(0.7, 1.0), max_stride=2, reverse=0.3, pan=0.4, memory_gb=6),
             steps=20_000, batch=128, optimizer="muon", learning_rate=1.5e-3, weight_decay=0.03, warmup=100,
@@ -94,7 +94,8 @@ class DenoiserTask(Task):
         rows = settings.variants * len(run.train)
         self.table = cached_latents(autoencoder, run.train, settings.clips, rows, settings.recolour, settings, run)
         self.model = self._model(start)
-        self.model.about |= {"latent_space": autoencoder.about.get("latent_space"), "preview": self._preview()}
+        preview = fit_preview(autoencoder, self.table[:256], self.model.config.latent_scale)
+        self.model.about |= {"latent_space": autoencoder.about.get("latent_space"), "preview": preview}
         self.sampler = _Picker(np.array(self.table["whole"]), settings)
         self.resident = None
         if run.device.type == "cuda" and self.table.nbytes < torch.cuda.mem_get_info(run.device)[0] / 4:
@@ -128,15 +129,6 @@ class DenoiserTask(Task):
         for name, weight in names.items():
             weight.requires_grad_(name.startswith(settings.train_only or ""))
         return model
-
-    def _preview(self) -> dict[str, list[float]]:
-        """The linear map from a scaled latent's first frame to colours in -1..1, for sampler previews."""
-        rows = self.table[:256]
-        latents = np.moveaxis(rows["latents"][:, TARGET, :, 0], 1, -1).reshape(-1, 4).astype(np.float64)
-        inputs = np.pad(latents * self.model.config.latent_scale, ((0, 0), (0, 1)), constant_values=1)
-        colours = np.moveaxis(rows["colours"], 1, -1).reshape(-1, 3).astype(np.float64)
-        fit = np.linalg.lstsq(inputs, colours, rcond=None)[0].round(4)
-        return {"factors": fit[:4].tolist(), "bias": fit[4].tolist()}
 
     def fetch(self, batch: Batch) -> Batch:
         row, slot, dialled = batch["pick"].T.numpy()
