@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..layers.basic import GroupNorm, sinusoid
 from ..layers.model import Model, Operations
 from ..layers.replay import Recorded
-from ..layers.winograd import with_winograd
+from ..layers.conv3d import tuned_for_cpu
 from .autoencoder import require_latent
 from .config import LATENT_CHANNELS
 from .tiling import pad_to
@@ -52,7 +52,7 @@ class DenoiserConfig(Config):
 
 
 def _conv(config: DenoiserConfig, before: int, after: int, ops: Operations) -> nn.Module:
-    return (ops.Conv2d if config.folded else with_winograd(ops.Conv3d))(before, after, 3, padding=1)
+    return (ops.Conv2d if config.folded else tuned_for_cpu(ops.Conv3d))(before, after, 3, padding=1)
 
 
 def _resample(x: Tensor, direction: str) -> Tensor:

@@ -3,7 +3,7 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from hvdm_core.layers import winograd
+from hvdm_core.layers import conv3d
 from hvdm_core.layers.basic import GroupNorm, attend
 
 
@@ -11,19 +11,38 @@ def error(out, expected):
     return float((out.double() - expected).norm() / expected.norm())
 
 
-@pytest.mark.skipif(not torch.ops.mkldnn._is_mkldnn_bf16_supported(), reason="This CPU has no bf16 convolutions.")
+needs_bf16 = pytest.mark.skipif(not torch.ops.mkldnn._is_mkldnn_bf16_supported(), reason="No bf16 on this CPU.")
+
+
+@needs_bf16
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize("shape", [(1, 4, 3, 5), (2, 16, 4, 4)])
 def test_winograd_is_the_convolution_also_after_its_weights_are_patched(shape, mode):
     torch.manual_seed(0)
     with mode():
-        layer = winograd.with_winograd(torch.nn.Conv3d)(128, 160, 3, padding=1).bfloat16()
+        layer = conv3d.tuned_for_cpu(torch.nn.Conv3d)(128, 160, 3, padding=1).bfloat16()
         x = torch.randn(shape[0], 128, *shape[1:]).bfloat16()
         replace = lambda: setattr(layer, "weight", torch.nn.Parameter(layer.weight.flip(2)))  # noqa: E731
         for patch in (lambda: layer.bias.normal_(), lambda: layer.weight.mul_(-2), replace):
             patch()
             assert error(layer(x), F.conv3d(x.double(), layer.weight.double(), layer.bias.double(), padding=1)) < 0.012
-    assert layer in winograd._prepared
+    assert layer in conv3d._prepared
+
+
+@needs_bf16
+@pytest.mark.parametrize("shape", [(1, 4, 1, 1), (2, 8, 3, 5), (2, 8, 11, 12)])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last_3d])
+def test_a_wide_convolution_trains_with_the_true_gradients(shape, layout, monkeypatch):
+    torch.manual_seed(0)
+    layer = conv3d.tuned_for_cpu(torch.nn.Conv3d)(160, 128, 3, padding=1).to(memory_format=layout)
+    x, pull = (torch.randn(shape[0], width, *shape[1:]).bfloat16() for width in (160, 128))
+    inputs = x.requires_grad_(), layer.weight, layer.bias
+    expected = F.conv3d(x.float(), *inputs[1:], padding=1)
+    monkeypatch.delattr(F, "conv3d")
+    with torch.autocast("cpu", torch.bfloat16):
+        out = layer(x)
+    results = ((y.detach(), *torch.autograd.grad(y, inputs, pull.to(y))) for y in (out, expected))
+    assert max(error(ours, true.double()) for ours, true in zip(*results, strict=True)) < 0.012
 
 
 @pytest.mark.parametrize("shape", [(3, 5, 7), (2, 1100, 1000)])
