@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
 import torch
@@ -19,16 +19,21 @@ Row = tuple[str, float]  # The work, and its seconds.
 M = TypeVar("M", bound=Model)
 
 
-def timed(work: Callable[[], object], device: torch.device, repeats: int) -> float:
-    """The median, after one untimed run."""
-    times = []
+def race(works: Mapping[str, Callable[[], object]], device: torch.device, repeats: int) -> list[Row]:
+    """Each one's median, after one untimed run. They take turns, so that a machine's moods fall on all alike."""
+    times: dict[str, list[float]] = {name: [] for name in works}
     for _ in range(repeats + 1):
-        start = time.perf_counter()
-        work()
-        if device.type != "cpu":
-            getattr(torch, device.type).synchronize()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
+        for name, work in works.items():
+            start = time.perf_counter()
+            work()
+            if device.type != "cpu":
+                getattr(torch, device.type).synchronize()
+            times[name].append(time.perf_counter() - start)
+    return [(name, statistics.median(taken[1:])) for name, taken in times.items()]
+
+
+def timed(work: Callable[[], object], device: torch.device, repeats: int) -> float:
+    return race({"": work}, device, repeats)[0][1]
 
 
 def placed(model: M, device: torch.device, dtype: torch.dtype) -> M:

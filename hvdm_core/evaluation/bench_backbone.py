@@ -1,13 +1,12 @@
 """One guided step of TransVDM's backbone at the published size, beside diffusers' U-Net. The weights are random."""
 
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import torch
 
 from ..transparent.backbone import Backbone, BackboneConfig
-from .bench import Row, placed, timed
+from .bench import Row, placed, race
 
 
 def _filled(model: Any, dtype: torch.dtype) -> Any:
@@ -19,22 +18,21 @@ def _filled(model: Any, dtype: torch.dtype) -> Any:
     return model.eval().requires_grad_(False)
 
 
-def backbone_rows(device: torch.device, dtype: torch.dtype, repeats: int, size: int | None = None) -> Iterator[Row]:
-    """Eight frames after the first, with and without text, at `size` pixels: 384, or on a CPU 192."""
+@torch.no_grad()
+def backbone_rows(device: torch.device, dtype: torch.dtype, repeats: int, size: int | None = None) -> list[Row]:
+    """Eight frames after the first, under two texts, at `size` pixels: 384, or on a CPU 192."""
     from diffusers import UNet3DConditionModel
 
     side = (size or (192 if device.type == "cpu" else 384)) // 8
-    latent, text = torch.randn(2, 4, 9, side, side, device=device), torch.randn(2, 77, 1024, device=device)
-    timestep = torch.tensor([637, 637], device=device)
+    latent = torch.randn(1, 4, 9, side, side, device=device).repeat(2, 1, 1, 1, 1)
+    timestep, text = torch.tensor([637, 637], device=device), torch.randn(2, 77, 1024, device=device)
     with torch.device("meta"):
         model: Any = Backbone(BackboneConfig())
     model = placed(_filled(model, dtype), device, dtype)
-    yield "backbone step", timed(partial(model, latent[:, :, 1:], timestep, text, latent[:, :, :1]), device, repeats)
+    works = {"backbone step": partial(model, latent[:, :, 1:], timestep, text, latent[:, :, :1])}
     for name, theirs in (("bf16", torch.bfloat16), ("float32", torch.float32)):
         with torch.device("meta"):
             model = UNet3DConditionModel()
         model = _filled(model, theirs).to(device)
-        yield (
-            f"diffusers in {name}",
-            timed(partial(model, latent.to(theirs), timestep, text.to(theirs)), device, repeats),
-        )
+        works[f"diffusers in {name}"] = partial(model, latent.to(theirs), timestep, text.to(theirs))
+    return race(works, device, repeats)

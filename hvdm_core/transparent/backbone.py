@@ -20,6 +20,8 @@ from .blocks import ResBlock, SpatialTransformer, TemporalConv, TemporalTransfor
 from .text import TextConfig, TextTower
 from .warp import HINTS, Guide, Warp
 
+_Constrain = Callable[[int, Tensor], Tensor] | None  # The AMCM, with its boxes: site and maps -> maps.
+
 
 @dataclass(frozen=True, kw_only=True)
 class BackboneConfig(Config):
@@ -178,29 +180,33 @@ class Backbone(Model):
             stem, x = self.masked_stem, torch.cat([batch(mask).expand(-1, 1, frames + 1, height, width), x], 1)
         else:
             stem = self.stem
+        # Guidance asks for one latent under two texts. Until the first text attention, one pass serves both.
+        if clips > 1 and not torch.is_grad_enabled() and all(y[:1].expand_as(y).equal(y) for y in (embedding, x)):
+            x, embedding = x[:1], embedding[:1]
         x = stem(x.movedim(1, -1).to(self.dtype).contiguous().flatten(0, 1).permute(0, 3, 1, 2))
 
         embedding = F.silu(embedding)
         constrain = partial(amcm, boxes=led(boxes)) if amcm is not None and boxes is not None else None
-        x = self._unet(x, embedding, text, constrain)
+        x = self._unet(x, embedding, text, frames + 1, constrain)
         x = x.permute(0, 2, 3, 1).unflatten(0, (clips, -1))[:, 1:].flatten(0, 1).permute(0, 3, 1, 2)
+        embedding = embedding.expand(clips, -1)
         out, points = (self.out(F.silu(self.norm(x))), None) if self.warp is None else self.warp(x, embedding, guide)
         return out.unflatten(0, (clips, frames)).transpose(1, 2).float().contiguous(), points
 
-    def _unet(self, x: Tensor, embedding: Tensor, text: Tensor, constrain: Callable[..., Tensor] | None) -> Tensor:
-        skips = [x := x if self.entry is None else self.entry(x, len(text))]
+    def _unet(self, x: Tensor, embedding: Tensor, text: Tensor, frames: int, constrain: _Constrain) -> Tensor:
+        skips = [x := x if self.entry is None else self.entry(x, len(embedding))]
         for level, stages in enumerate(self.down):
             if level:
                 skips.append(x := self.shrink[level - 1](x))
             for stage in stages.children():
-                skips.append(x := stage(x, embedding, text, constrain))
+                skips.append(x := stage(x, embedding, text, frames, constrain))
         for stage in self.middle:
-            x = stage(x, embedding, text, constrain)
+            x = stage(x, embedding, text, frames, constrain)
         for level, stages in enumerate(self.up):
             if level:
                 x = self.enlarge[level - 1](x, skips[-1].shape[2:])
             for stage in stages.children():
-                x = stage(torch.cat([x, skips.pop()], 1), embedding, text, constrain)
+                x = stage(torch.cat([x, _repeated(skips.pop(), len(x))], 1), embedding, text, frames, constrain)
         return x
 
     def _check(self, latent: Tensor, text: Tensor, first: Tensor, boxes: Tensor | None, amcm: AMCM | None) -> None:
@@ -225,6 +231,11 @@ def check_text(config: BackboneConfig, text: Tensor) -> None:
         )
 
 
+def _repeated(maps: Tensor, count: int) -> Tensor:
+    """The maps that all clips have shared so far, once for each."""
+    return maps if len(maps) == count else torch.cat([maps] * (count // len(maps)))
+
+
 class _Stage(nn.Module):
     """Convolutions in space and time and, at a numbered `site`, transformers in both with the AMCM between."""
 
@@ -237,9 +248,9 @@ class _Stage(nn.Module):
             self.space = SpatialTransformer(width, config.head_width, config.text_width, config.groups, ops)
             self.time = TemporalTransformer(width, width, config.head_width, config.groups, ops)
 
-    def forward(self, x: Tensor, embedding: Tensor, text: Tensor, constrain: Callable[..., Tensor] | None) -> Tensor:
-        x = self.temporal(self.block(x, embedding), len(text))
+    def forward(self, x: Tensor, embedding: Tensor, text: Tensor, frames: int, constrain: _Constrain) -> Tensor:
+        x = self.temporal(self.block(x, embedding), len(x) // frames)
         if self.site is None:
             return x
-        x = self.space(x, text)
+        x = self.space(_repeated(x, len(text) * frames), text)
         return self.time(x if constrain is None else constrain(self.site, x), len(text))

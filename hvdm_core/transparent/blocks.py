@@ -1,6 +1,8 @@
 """The layers of the TVAE's and the backbone's U-Nets. Feature maps are channels-last [B * T, C, H, W]."""
 
 from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +12,7 @@ from ..layers.basic import MLP, GroupNorm, attend
 from ..layers.model import Operations
 
 _SLICE_BYTES = 2**23
+_HUGE_KERNEL = 2**23  # Values.
 
 
 def group_norm(groups: int, width: int, eps: float = 1e-5) -> nn.Module:
@@ -18,7 +21,21 @@ def group_norm(groups: int, width: int, eps: float = 1e-5) -> nn.Module:
 
 
 def conv(inputs: int, outputs: int, ops: Operations, stride: int = 1) -> nn.Module:
-    return ops.Conv2d(inputs, outputs, 3, stride, 1)
+    return _sliced(ops.Conv2d)(inputs, outputs, 3, stride, 1)
+
+
+@cache
+def _sliced(base: Any) -> Any:
+    """oneDNN repacks a kernel at each call, which for a huge one outlasts the arithmetic unless it is cut up."""
+
+    class Conv2d(base):
+        def _conv_forward(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+            convolve = super()._conv_forward
+            if not x.is_cpu or weight.numel() < _HUGE_KERNEL:
+                return convolve(x, weight, bias)
+            return torch.cat([convolve(x, *part) for part in zip(weight.split(128), bias.split(128), strict=True)], 1)
+
+    return Conv2d
 
 
 def as_clips(x: Tensor, clips: int) -> Tensor:
