@@ -96,6 +96,15 @@ class Task(nn.Module):
         return {}, {}
 
 
+def train_only(model: Model, prefixes: tuple[str, ...]) -> None:
+    """Freeze the weights whose names start with none of `prefixes`. With no prefix, all are trained."""
+    names = dict(model.named_parameters())
+    if unknown := [prefix for prefix in prefixes if not any(name.startswith(prefix) for name in names)]:
+        raise InputError(f"train_only names '{unknown[0]}', but no weight of the {model.kind} starts with that.")
+    for name, weight in names.items():
+        weight.requires_grad_(name.startswith(prefixes or ""))
+
+
 class _Numbered(Dataset[Batch]):
     def __init__(self, sampler: Sampler, seed: int) -> None:
         self.sampler, self.seed = sampler, seed

@@ -5,6 +5,7 @@ from torch.testing import assert_close
 
 from hvdm_core.layers import conv3d
 from hvdm_core.layers.basic import GroupNorm, attend
+from hvdm_core.transparent.blocks import conv
 
 
 def error(out, expected):
@@ -43,6 +44,11 @@ def test_a_wide_convolution_trains_with_the_true_gradients(shape, layout, monkey
         out = layer(x)
     results = ((y.detach(), *torch.autograd.grad(y, inputs, pull.to(y))) for y in (out, expected))
     assert max(error(ours, true.double()) for ours, true in zip(*results, strict=True)) < 0.012
+
+
+def test_a_huge_kernel_cut_up_is_the_convolution():
+    layer, x = conv(1000, 1000, torch.nn, 2), torch.randn(2, 1000, 3, 4)
+    assert_close(layer(x), F.conv2d(x, layer.weight, layer.bias, 2, 1))
 
 
 @pytest.mark.parametrize("shape", [(3, 5, 7), (2, 1100, 1000)])

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -48,6 +49,42 @@ def test_the_identity_loss_trains_the_encoder_only(runs, footage, tmp_path):
     assert all(weight.grad is None for part in (task.model.decoder, task.vae.model) for weight in part.parameters())
     losses["loss"].backward()
     assert task.model.decoder.out.weight.grad.any()
+
+
+def test_a_tvae_decoder_is_tuned_on_the_true_pictures_and_still_fits_its_backbone(runs, footage, tmp_path):
+    changes = "init=starter/tvae", "train_only=[decoder]", "cached=2", "steps=2", "edge_weight=0.1"
+    task = task_class("tvae")(runs.settings("tvae", *changes), Run(tmp_path, CPU, index_folder(footage).sources, ()))
+    latent = task.model.adjust(task.cache["rgba"] / 255, task.cache["mean"])
+    assert_close(task.cache["image"].float(), task.vae.decode(latent), atol=2e-3, rtol=0)
+    start, tuned = (
+        load(path, "cpu", "fp32") for path in ("starter/tvae", runs.train("tvae", tmp_path / "o", *changes))
+    )
+    assert_close(tuned.encoder.state_dict(), start.encoder.state_dict(), atol=0, rtol=0)
+    assert not torch.equal(tuned.decoder.out.weight, start.decoder.out.weight)
+    assert tuned.about["latent_space"] == load("starter/backbone").about["latent_space"]
+
+
+def test_the_edge_loss_is_the_error_where_alpha_is_partial(runs, footage, tmp_path):
+    task = task_class("tvae")(runs.settings("tvae", "cached=0"), Run(tmp_path, CPU, index_folder(footage).sources, ()))
+    for weight in task.model.decoder.out.parameters():  # It then finds alpha 0 everywhere.
+        torch.nn.init.zeros_(weight)
+    rgba = torch.zeros(1, 32, 32, 4, dtype=torch.uint8)
+    rgba[0, :6, :, 3], rgba[0, 6:20, :, 3] = 51, 255
+    edge = task(task.fetch({"rgba": rgba}), Draws(0, 1, slice(0, 1), CPU))["edge"]
+    assert edge.item() == pytest.approx(0.2 * 192 / (192 + 64))
+
+
+@pytest.mark.parametrize("layout", ["published", "starter"])
+def test_one_latent_under_two_texts_gives_what_each_text_gives_alone(layout):
+    torch.manual_seed(0)
+    backbone = Backbone(PUBLISHED_LAYOUT) if layout == "published" else load("starter/backbone", "cpu", "fp32")
+    latent, first = torch.randn(1, 4, 3, 5, 6), torch.randn(1, 4, 1, 5, 6)
+    texts, amcm = torch.randn(2, 7, backbone.config.text_width), AMCM(AMCMConfig(sites=backbone.config.sites))
+    run = partial(backbone, timestep=torch.tensor([500]), first_frame=first, boxes=torch.rand(1, 3, 4), amcm=amcm)
+    with torch.no_grad():
+        for latents in (latent.repeat(2, 1, 1, 1, 1), torch.cat([latent, -latent])):
+            apart = torch.cat([run(x[None], text=text[None]) for x, text in zip(latents, texts, strict=True)])
+            assert_close(run(latents, text=texts), apart, atol=1e-3, rtol=1e-3)
 
 
 def test_a_new_amcm_is_the_identity_and_sits_in_every_transformer_block():

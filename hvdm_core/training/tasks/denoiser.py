@@ -17,7 +17,7 @@ from ...hybrid.unet import Denoiser, DenoiserConfig
 from ..clips import ClipConfig
 from ..latents import IMAGE, PREVIOUS, TARGET, cached_latents, fit_preview
 from ..settings import Settings
-from ..task import Batch, Draws, Run, Task
+from ..task import Batch, Draws, Run, Task, train_only
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,11 +123,7 @@ class DenoiserTask(Task):
         if start:  # Only the dial's layer can be new, and at zero it changes nothing.
             model.load_state_dict(model.state_dict() | start.state_dict())
             model.about = start.about
-        names = dict(model.named_parameters())
-        if unknown := [prefix for prefix in settings.train_only if not any(n.startswith(prefix) for n in names)]:
-            raise InputError(f"train_only names '{unknown[0]}', but no weight of the denoiser starts with that.")
-        for name, weight in names.items():
-            weight.requires_grad_(name.startswith(settings.train_only or ""))
+        train_only(model, settings.train_only)
         return model
 
     def fetch(self, batch: Batch) -> Batch:

@@ -19,10 +19,11 @@ from ...transparent.sd_vae import CELL, DEFAULT_VAE, LATENT_SCALE, load_sd_vae
 from ...transparent.tvae import TVAE, TVAEConfig, over_grey
 from ..rgba_samples import CropSampler
 from ..settings import Settings
-from ..task import Batch, Draws, Run, Task, batches
+from ..task import Batch, Draws, Run, Task, batches, train_only
 from ..transparent_weights import fingerprint, initialise, scale
 
 _OVERSHOOT = 0.01  # Empty and solid alpha are taught to pass 0 and 1, so that clamping makes them exact.
+_FEW_PIXELS = 64  # An edge of fewer counts for less, or a corner of a subject would outweigh the whole of another.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,16 +35,19 @@ class TVAESettings(Settings):
     varied: bool = False  # Recolour, and add fades, glows, shadows and cut-outs of any opaque footage.
     identity_weight: float = 1.0  # Lambda in equation 7.
     sharp_weight: float = 0.0  # Of an L1 loss on alpha, which clears the haze that equation 6 barely sees.
+    edge_weight: float = 0.0  # Of each crop's mean error where alpha is partial, however few those pixels are.
     latent_noise: float = 0.0  # The most noise on the decoder's inputs, to prepare it for generated latents.
     # The SD VAE costs far more than the TVAE. With `cached`, that many crops are coded once, and only `through` of
     # each batch go through the SD decoder with their offset; the others reuse its picture without one.
     cached: int = 0
     through: int = 4
+    # Prefixes of the weights to train. Empty trains all. `decoder` keeps the latents, and so the backbones, of `init`.
+    train_only: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_at_least(1, "through")
-        self.require_at_least(0, "cached", "identity_weight", "sharp_weight", "latent_noise")
+        self.require_at_least(0, "cached", "identity_weight", "sharp_weight", "edge_weight", "latent_noise")
         if self.size < 2 * CELL or self.size % CELL or not 0.1 <= self.zoom[0] <= self.zoom[1]:
             raise InputError("size must be a multiple of 8 from 16 up, and zoom a rising pair from 0.1 up.")
 
@@ -85,6 +89,8 @@ class TVAETask(Task):
             self.model = TVAE(settings.model)
             initialise(self.model)
             scale(self.model.decoder.out, 0.1)
+        train_only(self.model.to(run.device), settings.train_only)
+        self.fixed_latents = not any(weight.requires_grad for weight in self.model.encoder.parameters())
         self.vae = load_sd_vae(settings.vae, run.device, settings.precision)
         self.frozen = (self.vae.model,)
         self.sampler = CropSampler(run.train, settings.size, settings.zoom, settings.varied)
@@ -99,7 +105,8 @@ class TVAETask(Task):
         numbers = [range(start, min(start + size, settings.cached)) for start in range(0, settings.cached, size)]
         for batch in tqdm(batches(self.sampler, settings, numbers, self.run.device), "Encoding", delay=2, leave=False):
             coded = self._encoded(batch["rgba"])
-            for name, values in (coded | {"image": self.vae.decode(coded["mean"]).half()}).items():
+            latent = self._adjusted(coded) if self.fixed_latents else coded["mean"]
+            for name, values in (coded | {"image": self.vae.decode(latent).half()}).items():
                 parts[name].append(values)
         return {name: torch.cat(values) for name, values in parts.items()}
 
@@ -108,6 +115,9 @@ class TVAETask(Task):
         rgba = rgba.to(self.run.device).movedim(-1, 1)
         mean, std = self.vae.encode(over_grey(rgba / 255))
         return {"rgba": rgba, "mean": mean, "std": std}
+
+    def _adjusted(self, batch: Batch) -> Tensor:
+        return self.model.adjust(batch["rgba"] / 255, batch["mean"], batch["std"])
 
     def fetch(self, batch: Batch) -> Batch:
         if self.cache is None:
@@ -118,12 +128,12 @@ class TVAETask(Task):
     def forward(self, batch: Batch, draws: Draws) -> Batch:
         settings, rgba = self.settings, batch["rgba"] / 255
         grey, alpha = over_grey(rgba), rgba[:, 3:]
-        latent = self.model.adjust(rgba, batch["mean"], batch["std"])
+        latent = self._adjusted(batch)
         stride = max(1, draws.batch // settings.through) if "image" in batch else 1
         through = slice(-(draws.rows.start or 0) % stride, None, stride)  # The same rows however the batch is shared.
         image = batch["image"].float() if "image" in batch else torch.empty_like(grey)
         identity = grey.new_zeros(())
-        if len(latent[through]):
+        if len(latent[through]) and not (self.fixed_latents and "image" in batch):
             image[through] = self.vae.decode(latent[through])
             identity = F.mse_loss(image[through], grey[through]) * (len(grey[through]) * stride / len(grey))
         if settings.latent_noise:
@@ -140,17 +150,20 @@ class TVAETask(Task):
             colour_loss = (((colour - grey) * (alpha > 0)).square().mean() + miss.square().mean()) / 2
         else:
             colour_loss = F.mse_loss(colour, 2 * rgba[:, :3] - 1)
+        edge = (alpha > 0) & (alpha < 1)
         losses = {
             "colour": colour_loss,
             "alpha": miss.square().mean(),
             "sharp": miss.abs().mean(),
+            "edge": ((miss.abs() * edge).sum((1, 2, 3)) / (edge.sum((1, 2, 3)) + _FEW_PIXELS)).mean(),
             "identity": identity,
         }
         loss = losses["colour"] + losses["alpha"] + settings.sharp_weight * losses["sharp"]
-        return losses | {"loss": loss + settings.identity_weight * identity}
+        return losses | {"loss": loss + settings.edge_weight * losses["edge"] + settings.identity_weight * identity}
 
     def describe(self) -> None:
-        self.model.about["latent_space"] = fingerprint(self.model.encoder)
+        if not (self.fixed_latents and "latent_space" in self.model.about):
+            self.model.about["latent_space"] = fingerprint(self.model.encoder)
 
     def validate(self) -> tuple[dict[str, float], dict[str, Tensor]]:
         run = self.run
