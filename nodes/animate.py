@@ -17,6 +17,7 @@ from .boxes import CATEGORY
 from .host.model import Conditioning
 from .host.progress import Progress
 from .host.sd_vae import StockVAE
+from .host.text import or_default
 from .host.transparent import SHOT, checked_backbone, sample, with_shot
 from .pictures import from_rgba, to_rgba
 
@@ -94,6 +95,7 @@ class TransparentConditioning(io.ComfyNode):
     def execute(
         cls, model: Any, tvae: Any, vae: Any, positive: Conditioning, negative: Conditioning | None = None, **plan: Any
     ) -> io.NodeOutput:
+        positive = or_default(positive)
         prompts = positive, negative or positive
         shot = _plan(checked_backbone(model, tvae, *prompts).config, StockVAE(vae, tvae), **plan)
         latent = {"samples": shot.start / LATENT_SCALE, SHOT: shot}
@@ -138,6 +140,7 @@ class TransparentSampler(io.ComfyNode):
         negative: Conditioning | None = None,
         **plan: Any,
     ) -> io.NodeOutput:
+        positive = or_default(positive)
         prompts, vaes = (positive, negative or positive), StockVAE(vae, tvae)
         config = checked_backbone(model, tvae, *prompts).config
         shot, steps = _plan(config, vaes, **plan), steps or config.steps

@@ -7,13 +7,13 @@ from itertools import cycle
 
 import torch
 from comfy.cli_args import args
-from comfy.utils import ProgressBar
 from comfy_api.latest import io
 from torch import Tensor
 
 from ..hvdm_core import media
 from ..hvdm_core.errors import InputError
 from . import media_files
+from .host.progress import Progress
 from .pictures import each_frame, frame_count, from_rgba
 
 CATEGORY = "HVDM/media"
@@ -94,7 +94,7 @@ class LoadTransparentVideo(io.ComfyNode):
             size=(width, height),
             premultiplied=premultiplied,
             memory_limit_gb=memory_limit_gb,
-            progress=ProgressBar(1).update_absolute,
+            progress=Progress().set,
         )
         return io.NodeOutput(*from_rgba(frames), fps, len(frames))
 
@@ -252,10 +252,10 @@ class Composite(io.ComfyNode):
 
 
 def _with_progress(images: Tensor, mask: Tensor | None) -> Iterator[Tensor]:
-    bar = ProgressBar(frame_count(images, mask))
+    progress = Progress(frame_count(images, mask))
     for frame in each_frame(images, mask):
         yield frame
-        bar.update(1)
+        progress()
 
 
 NODES = [LoadTransparentVideo, SaveTransparentVideo, Composite]

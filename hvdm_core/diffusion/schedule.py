@@ -26,6 +26,10 @@ class Schedule(Config):
         """Noise over signal at each timestep, rising."""
         return (1 / self.alpha_bars().double() - 1).sqrt().float()
 
+    def path(self, timesteps: list[int]) -> list[float]:
+        """The sigmas that a solver takes: those of falling `timesteps`, then 0."""
+        return [*self.sigmas()[timesteps].tolist(), 0.0]
+
     def mix(self, timestep: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
         """The weights of signal and of noise at `timestep` [B], shaped to multiply `like` [B, ...]."""
         share = self.alpha_bars(like.device)[timestep.long()].view(-1, *[1] * (like.ndim - 1))

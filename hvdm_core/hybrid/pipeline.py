@@ -43,7 +43,7 @@ class Sampling(Config):
         return schedule.even_steps(self.steps) if self.solver == "ddim" else schedule.curved_steps(self.steps)
 
     def sigmas(self, config: DenoiserConfig) -> list[float]:
-        return [*config.schedule.sigmas()[self.timesteps(config)].tolist(), 0.0]
+        return config.schedule.path(self.timesteps(config))
 
     def solve(
         self,

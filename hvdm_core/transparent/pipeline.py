@@ -95,7 +95,7 @@ def sample_shot(
     length = math.lcm(*(each.shape[1] for each in texts))
     text = torch.cat([each[:1].to(device).repeat(1, length // each.shape[1], 1) for each in texts])
     timesteps = config.schedule.even_steps(config.steps if steps is None else steps)
-    sigmas = [*config.schedule.sigmas()[timesteps].tolist(), 0.0]
+    sigmas = config.schedule.path(timesteps)
 
     def denoise(x: Tensor, i: int) -> Tensor:
         scale = 1 / math.sqrt(1 + sigmas[i] ** 2)

@@ -116,7 +116,7 @@ def sample(
 ) -> Tensor:
     """The core's `sample_shot`, through ComfyUI's guidance and model patches. Gives the unscaled latent."""
     schedule = model.model.network.config.schedule
-    sigmas = [*schedule.sigmas()[schedule.even_steps(steps)].tolist(), 0.0]
+    sigmas = schedule.path(schedule.even_steps(steps))
     noise = torch.randn(shot.start.shape, generator=seeded_generator(seed))
     if len(positive) == len(negative) == 1 and torch.equal(positive[0][0], negative[0][0]):
         cfg = 1.0

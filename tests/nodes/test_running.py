@@ -1,6 +1,7 @@
 """Progress, previews, cancel, errors and memory, as the server's queue sees them."""
 
 import time
+from itertools import count
 from unittest.mock import patch
 
 import pytest
@@ -96,12 +97,13 @@ def test_100_queued_runs_do_not_grow_memory(comfy, graph):
     assert last["process"] < first["process"] + 32 * 2**20
 
 
-def watched(run):
-    """Every (value, total, preview) that `run` reports."""
+def watched(host, run, tick=1):
+    """Every (value, total, preview) that `run` reports, if each of its steps takes `tick` seconds."""
     import comfy.utils
 
     events = []
-    with patch.object(comfy.utils.ProgressBar, "update_absolute", autospec=True) as update:
+    clock = patch.object(host.module("nodes.host.progress"), "monotonic", count(0, tick).__next__)
+    with clock, patch.object(comfy.utils.ProgressBar, "update_absolute", autospec=True) as update:
 
         def note(bar, value, total=None, preview=None):
             bar.current = value
@@ -111,16 +113,21 @@ def watched(run):
         return run(), events
 
 
-def from_colour(host, colour, frames):
+def from_colour(host, colour, frames, tick=1):
     model, vae = host("HVDM_LoadDenoiser")[0], host("HVDM_LoadAutoencoder")[0]
     positive = host("HVDM_ImageCondition", vae=vae, image=torch.tensor(colour).expand(1, 64, 64, 3))[0]
     inputs = {"model": model, "vae": vae, "positive": positive, "frames": frames, "steps": 4}
-    return watched(lambda: host("HVDM_LongVideoSampler", **inputs)[0][0])
+    return watched(host, lambda: host("HVDM_LongVideoSampler", **inputs)[0][0], tick)
 
 
 def test_a_long_video_has_one_progress_bar(host):
     _, events = from_colour(host, [0.5, 0.5, 0.5], 40)
     assert [event[:2] for event in events] == [(done, 15) for done in range(1, 16)]
+
+
+def test_quick_steps_are_reported_four_times_a_second_and_at_the_end(host):
+    _, events = from_colour(host, [0.5, 0.5, 0.5], 40, tick=1 / 16)
+    assert [event[0] for event in events] == [1, 5, 9, 13, 15]
 
 
 DULLED = pytest.mark.xfail(reason="ComfyUI's previews are linear in the latent, which dulls a strong red by 0.07.")
@@ -139,7 +146,7 @@ def test_the_transparent_sampler_has_one_progress_bar(host, sd_vae):
     model, clip = host("HVDM_LoadBackbone")
     inputs = {"model": model, "tvae": host("HVDM_LoadTVAE")[0], "vae": host("VAELoader", vae_name=sd_vae)[0]}
     inputs |= {"positive": host("CLIPTextEncode", clip=clip, text="")[0], "image": torch.ones(1, 8, 8, 3)}
-    _, events = watched(lambda: host("HVDM_TransparentSampler", **inputs, frames=3, steps=2, size=32))
+    _, events = watched(host, lambda: host("HVDM_TransparentSampler", **inputs, frames=3, steps=2, size=32))
     assert [event[:2] for event in events] == [(1, 5), (2, 5), (5, 5)] and events[0][2] and events[1][2]
 
 

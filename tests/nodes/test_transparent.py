@@ -67,6 +67,19 @@ def test_the_stock_text_encoder_gives_the_towers_own_answer(host, sd_vae, from_p
     assert long.shape[1] == 2 * 77
 
 
+def test_an_empty_prompt_is_the_default_one_unless_it_is_negative_or_mixed(host, sd_vae):
+    clip = host("HVDM_LoadBackbone", precision="fp32")[1]
+    empty, rocking = (host("CLIPTextEncode", clip=clip, text=text)[0] for text in (" \n", "rocking"))
+    (mixed,) = host("ConditioningConcat", conditioning_to=empty, conditioning_from=rocking)
+    for given, expected in ((empty, rocking), (mixed, mixed)):
+        inputs = rig(host, sd_vae) | SMALL | {"positive": given, "negative": empty}
+        positive, negative, _ = host("HVDM_TransparentConditioning", **inputs)
+        assert torch.equal(positive[0][0], expected[0][0])
+        assert not torch.equal(negative[0][0], rocking[0][0])
+    inputs = rig(host, sd_vae) | SMALL | {"steps": 1, "negative": None}
+    assert_close(*(host("HVDM_TransparentSampler", **inputs | {"positive": text}) for text in (empty, rocking)))
+
+
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 1e-2)])
 def test_the_sampler_makes_what_python_makes(host, sd_vae, from_python, precision, tolerance):
     inputs = rig(host, sd_vae, precision)
