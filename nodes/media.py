@@ -95,8 +95,9 @@ class LoadTransparentVideo(io.ComfyNode):
             premultiplied=premultiplied,
             memory_limit_gb=memory_limit_gb,
             progress=Progress().set,
+            inverted_alpha=True,
         )
-        return io.NodeOutput(*from_rgba(frames), fps, len(frames))
+        return io.NodeOutput(*from_rgba(frames, inverted=True), fps, len(frames))
 
     @classmethod
     def validate_inputs(cls, file: str | None) -> bool | str:

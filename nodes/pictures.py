@@ -27,21 +27,19 @@ def to_rgba(image: Tensor, mask: Tensor | None = None) -> Tensor:
     mask = _matched(mask, image).to(image)
     if mask.shape[1:] != image.shape[1:3]:
         mask = F.interpolate(mask[:, None], image.shape[1:3], mode="bilinear", antialias=True)[:, 0]
-    frames = image.new_empty(max(len(image), len(mask)), *image.shape[1:3], 4)
-    frames[..., :3] = image[..., :3]
-    frames[..., 3] = mask
-    frames[..., 3].neg_().add_(1).clamp_(0, 1)
+    alpha = (1 - mask[..., None]).clamp_(0, 1)
     if image.shape[-1] == 4:
-        frames[..., 3].clamp_(max=image[..., 3])
-    return frames
+        alpha = torch.minimum(alpha, image[..., 3:])
+    shape = max(len(image), len(mask)), *image.shape[1:3]
+    return torch.cat([image[..., :3].expand(*shape, 3), alpha.expand(*shape, 1)], -1)
 
 
-def from_rgba(frames: Tensor) -> tuple[Tensor, Tensor]:
-    """[T, H, W, 3 or 4] -> IMAGE [T, H, W, 3] and MASK [T, H, W], in which 1 is transparent."""
+def from_rgba(frames: Tensor, inverted: bool = False) -> tuple[Tensor, Tensor]:
+    """[T, H, W, 3 or 4] -> IMAGE [T, H, W, 3] and MASK [T, H, W]: 1 - alpha, which `inverted` frames already hold."""
     if frames.shape[-1] == 3:
         # NumPy's zeros take no memory until something writes to them.
         return frames, torch.from_numpy(np.zeros(frames.shape[:3], np.float32)).to(frames)
-    return frames[..., :3], 1 - frames[..., 3]
+    return frames[..., :3], frames[..., 3] if inverted else 1 - frames[..., 3]
 
 
 def frame_count(image: Tensor, mask: Tensor | None) -> int:
@@ -51,7 +49,7 @@ def frame_count(image: Tensor, mask: Tensor | None) -> int:
 def each_frame(image: Tensor, mask: Tensor | None) -> Iterator[Tensor]:
     """`to_rgba` a frame [1, H, W, C] at a time, so that a long clip is never copied. An opaque clip stays RGB."""
     count = frame_count(image, mask)
-    mask = None if mask is None or not mask.any() else _matched(mask, image)
+    mask = None if mask is None or not any(plane.any() for plane in mask) else _matched(mask, image)
     for index in range(count):
         picture = image[index % len(image)][None]
         if mask is None:

@@ -64,6 +64,7 @@ def read_video(
     memory_limit_gb: float = MEMORY_LIMIT_GB,
     dtype: torch.dtype = torch.float32,
     progress: Callable[[int, int], None] | None = None,
+    inverted_alpha: bool = False,
 ) -> Clip:
     """Read a video, an animated or still image, or a folder of numbered frames.
 
@@ -74,9 +75,10 @@ def read_video(
     memory_limit_gb: a larger result is refused before it is decoded.
     dtype: a float type for 0..1, or torch.uint8 for 0..255.
     progress: called with the frames done and the total. It may raise to stop the read.
+    inverted_alpha: give the fourth channel as a ComfyUI mask, in which 1 is transparent.
     """
     request = _Request(path, start, count, fps, size, premultiplied, dtype, memory_limit_gb)
-    (frames,) = request.chunks(request.info.frames, progress)
+    (frames,) = request.chunks(request.info.frames, progress, inverted_alpha)
     return Clip(frames, request.info.fps)
 
 
@@ -144,7 +146,9 @@ class _Request:
                 "rate, or raise memory_limit_gb."
             )
 
-    def chunks(self, length: int, progress: Callable[[int, int], None] | None = None) -> Iterator[Tensor]:
+    def chunks(
+        self, length: int, progress: Callable[[int, int], None] | None = None, inverted_alpha: bool = False
+    ) -> Iterator[Tensor]:
         info = self.info
         stored = self.source.timeline.stored(self.start, info.frames, self.fps)
         fresh = np.diff(stored, prepend=-1) > 0
@@ -160,6 +164,7 @@ class _Request:
                     if fresh[index]:
                         with _explained(self.path):
                             pixels = self._adjusted(next(pictures))
+                        pixels = _with_alpha_inverted(pixels) if inverted_alpha and info.has_alpha else pixels
                     _store(pixels, frame)
                     if progress:
                         progress(index + 1, info.frames)
@@ -181,6 +186,13 @@ class _Request:
 
 def _white(pixels: np.ndarray) -> int:
     return 1 if pixels.dtype.kind == "f" else int(np.iinfo(pixels.dtype).max)
+
+
+def _with_alpha_inverted(pixels: np.ndarray) -> np.ndarray:
+    """Along whole rows, and for integers before they widen, which is many times as fast as a pass over one channel."""
+    rows = pixels.reshape(len(pixels), -1)
+    whites = np.tile(np.array([0, 0, 0, _white(pixels)], pixels.dtype), pixels.shape[1])
+    return (abs(whites - rows) if pixels.dtype.kind == "f" else rows ^ whites).reshape(pixels.shape)
 
 
 def _store(pixels: np.ndarray, frame: Tensor) -> None:

@@ -30,6 +30,9 @@ class DiffusersVAE:
     def __init__(self, model: Any, device: torch.device, dtype: torch.dtype) -> None:
         self.model = model.to(device, dtype, memory_format=torch.channels_last)
         self.model.eval().requires_grad_(False)
+        for layer in self.model.modules():
+            if isinstance(layer, torch.nn.SiLU):  # Each follows a norm, whose output nothing else reads.
+                layer.inplace = True
         self.device, self.dtype = device, dtype
 
     def encode(self, rgb: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,5 @@
 """One progress bar for a whole node, with previews and cancel."""
 
-import math
 from time import monotonic
 from typing import Any
 
@@ -17,7 +16,8 @@ class Progress:
 
     def __init__(self, total: int = 1, model: Any = None) -> None:
         self.bar = comfy.utils.ProgressBar(total)
-        self.done, self.total, self.reported = 0, total, -math.inf
+        self.done, self.total, self.reported = 0, total, monotonic()
+        self.shown = False
         self.previewer = model and latent_preview.get_previewer(model.load_device, model.model.latent_format)
 
     def __call__(self, clean: Tensor | None = None) -> None:
@@ -27,9 +27,10 @@ class Progress:
         """`clean` is the sampler's estimate of the result, in the model's own scale."""
         comfy.model_management.throw_exception_if_processing_interrupted()
         self.done, self.total, now = done, total, monotonic()
-        if done < total and now - self.reported < _PAUSE:
+        if now - self.reported < _PAUSE and not (self.shown and done >= total):
             return
-        self.reported = now
-        shown = self.previewer and clean is not None
-        preview = self.previewer.decode_latent_to_preview_image("JPEG", clean) if shown else None
+        self.reported, self.shown = now, True
+        preview = None
+        if self.previewer and clean is not None:
+            preview = self.previewer.decode_latent_to_preview_image("JPEG", clean)
         self.bar.update_absolute(done, total, preview)

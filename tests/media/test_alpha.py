@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from hvdm_core import InputError
-from hvdm_core.media import composite, cover, resize, spread_colour, unpremultiply
+from hvdm_core.media import composite, cover, read_video, resize, spread_colour, unpremultiply, write_video
 
 from .tools import disc
 
@@ -87,3 +87,12 @@ def test_unpremultiplying_nothing_gives_no_nan():
 def test_cover_crops_evenly():
     stripes = torch.arange(8.0).expand(3, 4, 8).movedim(0, -1)
     assert cover(stripes, 4, 4)[0, :, 0].tolist() == [2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("name", ["bytes.apng", "deep.mov", "opaque.mp4"])
+@pytest.mark.parametrize("options", [{}, {"size": 7}, {"fps": 25}, {"dtype": torch.uint8}])
+def test_inverted_alpha_is_one_less_alpha(tmp_path, name, options):
+    write_video(tmp_path / name, patchy(16, 18, 0), 10)
+    plain, inverted = (read_video(tmp_path / name, inverted_alpha=flag, **options).frames for flag in (False, True))
+    assert torch.equal(inverted[..., :3], plain[..., :3])
+    assert_close(inverted[..., 3:], (1 if plain.is_floating_point() else 255) - plain[..., 3:])

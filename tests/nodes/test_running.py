@@ -127,7 +127,7 @@ def test_a_long_video_has_one_progress_bar(host):
 
 def test_quick_steps_are_reported_four_times_a_second_and_at_the_end(host):
     _, events = from_colour(host, [0.5, 0.5, 0.5], 40, tick=1 / 16)
-    assert [event[0] for event in events] == [1, 5, 9, 13, 15]
+    assert [event[0] for event in events] == [4, 8, 12, 15]
 
 
 DULLED = pytest.mark.xfail(reason="ComfyUI's previews are linear in the latent, which dulls a strong red by 0.07.")
