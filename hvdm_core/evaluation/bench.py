@@ -4,7 +4,8 @@ import statistics
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import torch
 
@@ -14,6 +15,7 @@ from ..hybrid.config import AutoencoderConfig
 from ..hybrid.pipeline import generate
 from ..hybrid.unet import Denoiser, DenoiserConfig
 from ..layers.model import Model
+from ..layers.replay import Recorded
 
 Row = tuple[str, float]  # The work, and its seconds.
 M = TypeVar("M", bound=Model)
@@ -54,6 +56,19 @@ def paper_rows(device: torch.device, dtype: torch.dtype, repeats: int) -> Iterat
         for frames in (16, 128):
             work = lambda: deque(generate(autoencoder, denoiser, frames), 0)  # noqa: B023, E731
             yield f"generate {frames} frames", timed(work, device, repeats)
+
+
+def tuning_rows(config: DenoiserConfig, device: torch.device, dtype: torch.dtype, repeats: int) -> Iterator[Row]:
+    """A denoiser step with what is off by default, since it starts slowly or needs a compiler."""
+    latent = torch.rand(1, 4, config.window, config.size // 8, config.size // 8, device=device)
+    timestep = torch.tensor([637], device=device)
+    denoiser: Any = placed(Denoiser(config), device, dtype)
+    step = partial(denoiser, latent, timestep, latent)
+    # cuDNN keeps each shape's first choice of kernel, so the search must come before any plain step.
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        yield "step, with cuDNN's search", timed(step, device, repeats)
+        denoiser.predict, denoiser.recorded = torch.compile(denoiser.predict, dynamic=False), Recorded()
+        yield "step, compiled as well", timed(step, device, repeats)
 
 
 def starter_rows(device: torch.device, precision: str, repeats: int) -> Iterator[Row]:

@@ -19,11 +19,11 @@ def _filled(model: Any, dtype: torch.dtype) -> Any:
 
 
 @torch.no_grad()
-def backbone_rows(device: torch.device, dtype: torch.dtype, repeats: int, size: int | None = None) -> list[Row]:
-    """Eight frames after the first, under two texts, at `size` pixels: 384, or on a CPU 192."""
+def backbone_rows(device: torch.device, dtype: torch.dtype, repeats: int, size: int) -> list[Row]:
+    """Eight frames after the first, under two texts, at `size` pixels."""
     from diffusers import UNet3DConditionModel
 
-    side = (size or (192 if device.type == "cpu" else 384)) // 8
+    side = size // 8
     latent = torch.randn(1, 4, 9, side, side, device=device).repeat(2, 1, 1, 1, 1)
     timestep, text = torch.tensor([637, 637], device=device), torch.randn(2, 77, 1024, device=device)
     with torch.device("meta"):
