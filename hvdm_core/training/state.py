@@ -24,6 +24,12 @@ from .settings import FREE_TO_CHANGE, Settings
 STATE_VERSION = 1
 STATE_FILE, MODEL_FILE = "state.pt", "model.safetensors"
 _CHECKPOINTS = ("init", "autoencoder", "tvae", "backbone", "vae", "vgg")  # Settings that name weights.
+# Released starters, by hash, and today's file that a run may go on with: 0.1.0's TVAE, whose encoder is unchanged.
+_SUCCESSORS = {
+    "5fe65c3a1d450b5cd5ceb848fbd0ab173c3e73cb861de719b63d3159ef66dada": (
+        "364d1348243961a7a70e64e82e5360b04fdec82540caf1b99cf1ea0195082116"
+    ),
+}
 
 
 def identity(task: str, settings: Settings, index: Index) -> dict[str, Any]:
@@ -120,7 +126,8 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
         return
     compared = old["weights"].keys() & new["weights"].keys()
     for key in sorted(compared):
-        if old["weights"][key]["sha256"] != new["weights"][key]["sha256"]:
+        began = old["weights"][key]["sha256"]
+        if new["weights"][key]["sha256"] not in (began, _SUCCESSORS.get(began)):
             yield f"{key} ({new['weights'][key]['path']}) holds other weights than the run began with"
     yield from _differences({key: x for key, x in old["settings"].items() if key not in compared}, new["settings"])
     before, now = json.loads(old["files"]), json.loads(new["files"])

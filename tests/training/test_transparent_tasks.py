@@ -64,6 +64,20 @@ def test_a_tvae_decoder_is_tuned_on_the_true_pictures_and_still_fits_its_backbon
     assert tuned.about["latent_space"] == load("starter/backbone").about["latent_space"]
 
 
+def test_a_run_begun_with_the_first_released_starter_tvae_resumes(runs, tmp_path):
+    runs.train("backbone", tmp_path, "tvae=starter/tvae", "steps=1")
+    state = runs.state(tmp_path)
+
+    def resume(began_with):
+        state["identity"]["weights"]["tvae"]["sha256"] = began_with
+        torch.save(state, tmp_path / "state.pt")
+        return load(runs.train("backbone", tmp_path, "tvae=starter/tvae", "steps=2"))
+
+    with pytest.raises(InputError, match="holds other weights"):
+        resume("0" * 64)
+    assert resume("5fe65c3a1d450b5cd5ceb848fbd0ab173c3e73cb861de719b63d3159ef66dada").about["steps"] == 2
+
+
 def test_the_edge_loss_is_the_error_where_alpha_is_partial(runs, footage, tmp_path):
     task = task_class("tvae")(runs.settings("tvae", "cached=0"), Run(tmp_path, CPU, index_folder(footage).sources, ()))
     for weight in task.model.decoder.out.parameters():  # It then finds alpha 0 everywhere.

@@ -58,7 +58,7 @@ def test_round_trip(stills, tvae, sd_vae):
     report(black=black, white=white, error=error, partial=soft, cut=cut, pooled_ratio=pooled)
     assert min(black, white) >= 33
     assert error <= 2
-    assert soft < cut
+    assert soft <= cut / 2
 
 
 def test_fixed_boxes(stills, make, shared_data):
