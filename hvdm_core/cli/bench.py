@@ -1,3 +1,4 @@
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Literal
 
@@ -28,7 +29,7 @@ def main(
     """
     import torch
 
-    from ..evaluation.bench import paper_rows, starter_rows, tuning_rows
+    from ..evaluation.bench import Row, paper_rows, starter_rows, tuning_rows
     from ..evaluation.bench_backbone import backbone_rows
     from ..evaluation.bench_media import bench_media
     from ..hybrid.unet import DenoiserConfig
@@ -46,7 +47,7 @@ def main(
     dtype = choose_dtype(precision, place)
     name = torch.cuda.get_device_name(place) if place.type == "cuda" else f"{place}, {torch.get_num_threads()} threads"
     print(f"{name}, {dtype}, torch {torch.__version__}")
-    suites = {
+    suites: dict[str, Callable[[int], Iterable[Row]]] = {
         "paper": partial(paper_rows, place, dtype),
         "tuning": partial(tuning_rows, DenoiserConfig(), place, dtype),
         "starter": partial(starter_rows, place, precision),

@@ -29,6 +29,7 @@ VIDEO_SUFFIXES = frozenset(
 )
 READ_SUFFIXES = VIDEO_SUFFIXES | IMAGE_SUFFIXES
 MEMORY_LIMIT_GB = 8.0
+_BAND = 96  # Rows.
 
 PathLike = str | os.PathLike[str]
 Size = int | tuple[int, int] | None
@@ -164,8 +165,7 @@ class _Request:
                     if fresh[index]:
                         with _explained(self.path):
                             pixels = self._adjusted(next(pictures))
-                        pixels = _with_alpha_inverted(pixels) if inverted_alpha and info.has_alpha else pixels
-                    _store(pixels, frame)
+                    (_store_inverted if inverted_alpha and info.has_alpha else _store)(pixels, frame)
                     if progress:
                         progress(index + 1, info.frames)
                 yield frames
@@ -188,11 +188,12 @@ def _white(pixels: np.ndarray) -> int:
     return 1 if pixels.dtype.kind == "f" else int(np.iinfo(pixels.dtype).max)
 
 
-def _with_alpha_inverted(pixels: np.ndarray) -> np.ndarray:
-    """Along whole rows, and for integers before they widen, which is many times as fast as a pass over one channel."""
-    rows = pixels.reshape(len(pixels), -1)
-    whites = np.tile(np.array([0, 0, 0, _white(pixels)], pixels.dtype), pixels.shape[1])
-    return (abs(whites - rows) if pixels.dtype.kind == "f" else rows ^ whites).reshape(pixels.shape)
+def _store_inverted(pixels: np.ndarray, frame: Tensor) -> None:
+    """With 1 - alpha. Whole rows, in the cache and before integers widen, are far faster than a pass over a channel."""
+    whites = np.tile(np.array([0, 0, 0, _white(pixels)], pixels.dtype), (pixels.shape[1], 1))
+    for top in range(0, len(pixels), _BAND):
+        rows = pixels[top : top + _BAND]
+        _store(abs(whites - rows) if rows.dtype.kind == "f" else rows ^ whites, frame[top : top + _BAND])
 
 
 def _store(pixels: np.ndarray, frame: Tensor) -> None:

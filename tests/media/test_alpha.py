@@ -92,7 +92,7 @@ def test_cover_crops_evenly():
 @pytest.mark.parametrize("name", ["bytes.apng", "deep.mov", "opaque.mp4"])
 @pytest.mark.parametrize("options", [{}, {"size": 7}, {"fps": 25}, {"dtype": torch.uint8}])
 def test_inverted_alpha_is_one_less_alpha(tmp_path, name, options):
-    write_video(tmp_path / name, patchy(16, 18, 0), 10)
+    write_video(tmp_path / name, patchy(100, 18, 0), 10)
     plain, inverted = (read_video(tmp_path / name, inverted_alpha=flag, **options).frames for flag in (False, True))
     assert torch.equal(inverted[..., :3], plain[..., :3])
     assert_close(inverted[..., 3:], (1 if plain.is_floating_point() else 255) - plain[..., 3:])
