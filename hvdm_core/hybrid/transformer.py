@@ -9,6 +9,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from ..layers.basic import MLP, attend
+from ..layers.cpu import linear
 from ..layers.model import Operations
 from .config import AutoencoderConfig
 
@@ -77,7 +78,7 @@ class SelfAttention(nn.Module):
         self.heads = heads
         self.norm = ops.LayerNorm(width)
         self.qkv = ops.Linear(width, 3 * heads * head_width, bias=False)
-        self.out = ops.Linear(heads * head_width, width)
+        self.out = linear(heads * head_width, width, ops)
 
     def forward(self, x: Tensor, table: tuple[Tensor, Tensor] | None = None, keep: int | None = None) -> Tensor:
         both, value = self.qkv(self.norm(x)).unflatten(-1, (3 * self.heads, -1)).split(2 * self.heads, 2)
@@ -110,7 +111,7 @@ class CrossAttention(nn.Module):
         self.q = ops.Linear(config.width, inner, bias=False)
         self.k = ops.Linear(source_width, inner, bias=False)
         self.v = ops.Linear(source_width, inner, bias=False)
-        self.out = ops.Linear(inner, config.width)
+        self.out = linear(inner, config.width, ops)
 
     def forward(self, x: Tensor, keys: Tensor, values: Tensor, tables: Rotary) -> Tensor:
         def step(part: Tensor, key: Tensor, value: Tensor) -> Tensor:

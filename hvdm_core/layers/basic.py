@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .cpu import linear
 from .model import Operations
 
 _CUDA_GRID = 65535  # Fused attention kernels launch one block for each sequence, and a grid side ends here.
@@ -35,8 +36,8 @@ class MLP(nn.Module):
     def __init__(self, width: int, hidden: int, ops: Operations, *, gated: bool = True) -> None:
         super().__init__()
         self.gated = gated
-        self.up = ops.Linear(width, hidden * (2 if gated else 1))
-        self.down = ops.Linear(hidden, width)
+        self.up = linear(width, hidden * (2 if gated else 1), ops)
+        self.down = linear(hidden, width, ops)
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.gated:

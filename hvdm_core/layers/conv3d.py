@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from . import winograd
+from .cpu import needs_gradient, runs_on_onednn
 
 _LEAST_WIDTH = 128  # Narrower layers spend more on the transforms than they save.
 _LEAST_POSITIONS = 2048  # In training, fewer do not repay transforming the weights at every step.
@@ -97,19 +98,10 @@ def tuned_for_cpu(base: Any) -> Any:
 
     class Conv3d(base):
         def _conv_forward(self, x: Tensor, weight: Tensor, bias: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-            if (
-                x.is_cpu
-                and x.dtype == torch.bfloat16
-                and not torch.compiler.is_compiling()
-                and min(weight.shape[:2]) >= _LEAST_WIDTH
-                and x.shape[2] % 4 == 0
-                and torch.backends.mkldnn.is_available()
-                and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-            ):
+            if runs_on_onednn(x) and min(weight.shape[:2]) >= _LEAST_WIDTH and x.shape[2] % 4 == 0:
                 if weight.dtype == torch.float32:  # Under autocast.
                     return _trainable(x, weight, bias.to(x.dtype))
-                frozen = not (x.requires_grad or (weight.requires_grad and torch.is_grad_enabled()))
-                if frozen and weight.data_ptr() == self.weight.data_ptr():
+                if not needs_gradient(x, weight) and weight.data_ptr() == self.weight.data_ptr():
                     kernels = _packed_kernels(self, weight, (x.shape[2] // 4, x.shape[1], *x.shape[3:]))
                     return winograd.convolve(x, kernels, bias, _packed_plane)
             return super()._conv_forward(x, weight, bias, *args, **kwargs)

@@ -14,9 +14,10 @@ from ..configs import Config
 from ..diffusion.schedule import Schedule
 from ..errors import InputError
 from ..layers.basic import sinusoid
+from ..layers.conv2d import Upsample, conv
 from ..layers.model import Model, Operations
 from .amcm import AMCM
-from .blocks import ResBlock, SpatialTransformer, TemporalConv, TemporalTransformer, Upsample, conv, group_norm
+from .blocks import ResBlock, SpatialTransformer, TemporalConv, TemporalTransformer, group_norm
 from .text import TextConfig, TextTower
 from .warp import HINTS, Guide, Warp
 

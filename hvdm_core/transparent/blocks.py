@@ -1,18 +1,17 @@
 """The layers of the TVAE's and the backbone's U-Nets. Feature maps are channels-last [B * T, C, H, W]."""
 
 from collections.abc import Callable
-from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..layers.basic import MLP, GroupNorm, attend
+from ..layers.conv2d import conv
+from ..layers.cpu import linear
 from ..layers.model import Operations
 
 _SLICE_BYTES = 2**23
-_HUGE_KERNEL = 2**23  # Values.
 
 
 def group_norm(groups: int, width: int, eps: float = 1e-5) -> nn.Module:
@@ -20,22 +19,10 @@ def group_norm(groups: int, width: int, eps: float = 1e-5) -> nn.Module:
     return GroupNorm(groups, width, eps) if groups else nn.Identity()
 
 
-def conv(inputs: int, outputs: int, ops: Operations, stride: int = 1) -> nn.Module:
-    return _sliced(ops.Conv2d)(inputs, outputs, 3, stride, 1)
-
-
-@cache
-def _sliced(base: Any) -> Any:
-    """oneDNN repacks a kernel at each call, which for a huge one outlasts the arithmetic unless it is cut up."""
-
-    class Conv2d(base):
-        def _conv_forward(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-            convolve = super()._conv_forward
-            if not x.is_cpu or weight.numel() < _HUGE_KERNEL:
-                return convolve(x, weight, bias)
-            return torch.cat([convolve(x, *part) for part in zip(weight.split(128), bias.split(128), strict=True)], 1)
-
-    return Conv2d
+def activated(norm: nn.Module, x: Tensor) -> Tensor:
+    """SiLU after `norm`, in place wherever that made a new tensor."""
+    normed = norm(x)
+    return F.silu(normed, inplace=normed is not x and not normed.requires_grad)
 
 
 def as_clips(x: Tensor, clips: int) -> Tensor:
@@ -68,22 +55,11 @@ class ResBlock(nn.Module):
         self.skip = ops.Conv2d(inputs, width, 1) if inputs != width else nn.Identity()
 
     def forward(self, x: Tensor, embedding: Tensor | None = None) -> Tensor:
-        h = self.conv1(F.silu(self.norm1(x)))
+        h = self.conv1(activated(self.norm1, x))
         if self.shift is not None:
             shift = self.shift(embedding)
             h += shift[:, None].expand(-1, len(h) // len(shift), -1).flatten(0, 1)[..., None, None]
-        return self.conv2(F.silu(self.norm2(h))).add_(self.skip(x))
-
-
-class Upsample(nn.Module):
-    """Nearest enlargement to `size`, which may be odd, then a convolution."""
-
-    def __init__(self, width: int, ops: Operations) -> None:
-        super().__init__()
-        self.conv = conv(width, width, ops)
-
-    def forward(self, x: Tensor, size: tuple[int, ...]) -> Tensor:
-        return self.conv(F.interpolate(x, size))
+        return self.conv2(activated(self.norm2, h)).add_(self.skip(x))
 
 
 class TemporalConv(nn.Module):
@@ -97,7 +73,7 @@ class TemporalConv(nn.Module):
     def forward(self, x: Tensor, clips: int) -> Tensor:
         h = as_clips(x, clips)
         for norm, layer in zip(self.norms, self.convs, strict=True):
-            h = layer(F.silu(norm(h)))
+            h = layer(activated(norm, h))
         return x + as_maps(h.permute(0, 2, 3, 1), x)
 
 
@@ -108,7 +84,7 @@ class SelfAttention(nn.Module):
         super().__init__()
         self.head_width = head_width
         self.qkv = ops.Linear(width, 3 * width, bias=bias)
-        self.out = ops.Linear(width, width)
+        self.out = linear(width, width, ops)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.out(attend(*self.qkv(x).unflatten(-1, (3, -1, self.head_width)).unbind(2)))
@@ -122,7 +98,7 @@ class TextAttention(nn.Module):
         self.head_width = head_width
         self.q = ops.Linear(width, width, bias=False)
         self.kv = ops.Linear(text_width, 2 * width, bias=False)
-        self.out = ops.Linear(width, width)
+        self.out = linear(width, width, ops)
 
     def forward(self, x: Tensor, text: Tensor) -> Tensor:
         key, value = self.kv(text).unflatten(-1, (2, -1, self.head_width)).unbind(2)
@@ -138,11 +114,11 @@ class Transformer(nn.Module):
     ) -> None:
         super().__init__()
         self.norm = group_norm(groups, width, 1e-6)
-        self.enter = ops.Linear(width, inner)
+        self.enter = linear(width, inner, ops)
         self.norm1, self.first = ops.LayerNorm(inner), SelfAttention(inner, head_width, ops)
         self.norm2, self.second = ops.LayerNorm(inner), second
         self.norm3, self.mlp = ops.LayerNorm(inner), MLP(inner, 4 * inner, ops)
-        self.leave = ops.Linear(inner, width)
+        self.leave = linear(inner, width, ops)
 
     def transform(self, tokens: Tensor, *context: Tensor) -> Tensor:
         h = self.enter(tokens)

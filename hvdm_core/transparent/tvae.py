@@ -10,8 +10,9 @@ from torch.nn import functional as F
 
 from ..configs import Config
 from ..errors import InputError
+from ..layers.conv2d import Upsample, conv
 from ..layers.model import Model, Operations
-from .blocks import ResBlock, SelfAttention, Upsample, as_maps, conv, group_norm
+from .blocks import ResBlock, SelfAttention, activated, as_maps, group_norm
 from .sd_vae import LATENT_SCALE
 
 _LATENT_LEVEL = 3  # The decoder level that is an eighth of the picture.
@@ -159,4 +160,4 @@ class Decoder(nn.Module):
                 x = self.enlarge[level - 1](x, skips[-1].shape[2:])
             for stage in stages.children():
                 x = stage(torch.cat([x, skips.pop()], 1))
-        return self.out(F.silu(self.norm(x)))
+        return self.out(activated(self.norm, x))

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..layers.conv2d import conv
 from ..layers.model import Operations
-from .blocks import ResBlock, conv
+from .blocks import ResBlock
 from .boxes import sample, source_points
 
 HINTS = 14  # Channels that `Warp.hints` adds to the U-Net's input.
