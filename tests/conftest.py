@@ -42,3 +42,12 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("The starter models' data set is not beside this checkout, in ../shared/data.")
     return folder
+
+
+@pytest.fixture(params=["own", "gpu"])
+def norm_path(request, monkeypatch):
+    """Runs a test again with the GPU's group norm, which is plain torch and so works on a CPU too."""
+    from hvdm_core.layers.basic import GroupNorm
+
+    if request.param == "gpu":
+        monkeypatch.setattr(GroupNorm, "_by_kernel", GroupNorm._by_moments)

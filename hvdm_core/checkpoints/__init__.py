@@ -8,7 +8,7 @@ from torch import nn
 
 from ..configs import Config, parse_config
 from ..errors import InputError
-from ..layers.model import Model, Operations, choose_device, choose_dtype
+from ..layers.model import Model, Operations, choose_device, choose_dtype, weightless
 from .format import Checkpoint, read_file, save
 from .layouts import FILE_LAYOUTS, FOLDER_LAYOUTS, KINDS
 
@@ -52,7 +52,7 @@ def read(path: str | Path, kind: str | None = None) -> Checkpoint:
         raise InputError(f"{path.name} is the wrong kind of checkpoint: it is '{found.kind}', and '{kind}' is needed.")
     model_class, config_class = KINDS[found.kind]
     config = found.config if isinstance(found.config, Config) else parse_config(config_class, found.config, path.name)
-    with torch.device("meta"):  # Plain layers, since a host's lazy ones accept any shape.
+    with weightless():  # Plain layers, since a host's lazy ones accept any shape.
         needed = model_class(config).state_dict()
     for problem, keys in (("lacks", needed.keys() - found.state), ("has no place for", found.state.keys() - needed)):
         if keys:
@@ -67,7 +67,7 @@ def read(path: str | Path, kind: str | None = None) -> Checkpoint:
 
 def build(checkpoint: Checkpoint, operations: Operations = nn) -> Any:
     """The model of a checkpoint from `read`, on the CPU. Call its `place` before use: weights are as stored."""
-    with torch.device("meta"):
+    with weightless():
         model: Model = KINDS[checkpoint.kind][0](checkpoint.config, operations)
     model.load_state_dict(checkpoint.state, assign=True)
     for module in model.modules():

@@ -1,17 +1,15 @@
 """AnimateAnything's diffusers folder: the U-Net, with the schedule and the text encoder that lie beside it."""
 
 import hashlib
-import json
-import re
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from ..errors import InputError
-from .format import Checkpoint, State, read_file
-from .fusing import fuse
-from .renaming import count, rename
+from ..weights.reading import State, read_folder, read_settings
+from ..weights.renaming import count, fuse, rename
+from .format import Checkpoint
 
 _ABOUT = {
     "source": "alibaba/animate-anything",
@@ -68,7 +66,7 @@ _TEXT_KEYS = [
 def folder(path: Path) -> Checkpoint | None:
     """The whole folder, or its `unet` folder alone."""
     unet = path / "unet" if (path / "unet").is_dir() else path
-    settings = _settings(unet / "config.json")
+    settings = read_settings(unet / "config.json")
     if "CrossAttnDownBlock3D" not in settings.get("down_block_types", ()):
         return None
     for key, value in _FIXED.items():
@@ -84,7 +82,7 @@ def folder(path: Path) -> Checkpoint | None:
         "text_width": settings["cross_attention_dim"],
         **_schedule(root / "scheduler" / "scheduler_config.json"),
     }
-    found = _unet(_weights(unet), config, settings)
+    found = _unet(read_folder(unet), config, settings)
     if (root / "text_encoder").is_dir():
         found.config["text"], text = _text_tower(root)
         found.state.update(text)
@@ -123,7 +121,7 @@ def _unet(theirs: State, config: dict[str, Any], settings: dict[str, Any]) -> Ch
 
 
 def _schedule(path: Path) -> dict[str, Any]:
-    if not (settings := _settings(path)):
+    if not (settings := read_settings(path)):
         return {}
     shape, prediction = settings.get("beta_schedule"), settings.get("prediction_type", "epsilon")
     custom = settings.get("trained_betas") or settings.get("rescale_betas_zero_snr")
@@ -137,13 +135,13 @@ def _schedule(path: Path) -> dict[str, Any]:
 
 
 def _text_tower(root: Path) -> tuple[dict[str, Any], State]:
-    settings = _settings(root / "text_encoder" / "config.json")
+    settings = read_settings(root / "text_encoder" / "config.json")
     if settings["hidden_act"] != "gelu":
         raise InputError(f"{root.name}: the text encoder uses {settings['hidden_act']}; only OpenCLIP's is supported.")
-    tokens = _settings(root / "tokenizer" / "tokenizer_config.json")
-    tokens |= _settings(root / "tokenizer" / "special_tokens_map.json")  # It wins in transformers, too.
+    tokens = read_settings(root / "tokenizer" / "tokenizer_config.json")
+    tokens |= read_settings(root / "tokenizer" / "special_tokens_map.json")  # It wins in transformers, too.
     pad = tokens.get("pad_token", "!")
-    theirs = {k: v for k, v in _weights(root / "text_encoder").items() if not k.endswith("position_ids")}
+    theirs = {k: v for k, v in read_folder(root / "text_encoder").items() if not k.endswith("position_ids")}
     config = {
         "width": settings["hidden_size"],
         "heads": settings["num_attention_heads"],
@@ -152,23 +150,3 @@ def _text_tower(root: Path) -> tuple[dict[str, Any], State]:
         "pad_token": _PAD_TOKENS[pad["content"] if isinstance(pad, dict) else pad],
     }
     return config, fuse(rename(theirs, _TEXT_KEYS), r"text\.layers\.\d+\.", "qkv")
-
-
-def _settings(path: Path) -> dict[str, Any]:
-    try:
-        settings = json.loads(path.read_bytes()) if path.is_file() else {}
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON ({error}). Download or copy it again.") from None
-    return settings if isinstance(settings, dict) else {}
-
-
-def _weights(path: Path) -> State:
-    """The weights of one component: safetensors before pickles, full precision before a variant, shards joined."""
-    for suffix in ("safetensors", "bin"):
-        variants: dict[str, list[Path]] = {}
-        for file in sorted(path.glob(f"[!.]*.{suffix}")):
-            variants.setdefault(re.sub(r"-\d+-of-\d+", "", file.name), []).append(file)
-        if variants:
-            parts = [read_file(file) for file in variants[min(variants, key=len)]]
-            return {key: value for part in parts if isinstance(part, dict) for key, value in part.items()}
-    raise InputError(f"{path} holds no .safetensors or .bin weights. Download the whole folder.")

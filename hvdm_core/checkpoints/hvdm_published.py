@@ -6,8 +6,9 @@ from einops import rearrange
 
 from ..hybrid.config import AutoencoderConfig
 from ..hybrid.unet import DenoiserConfig
-from .format import Checkpoint, State
-from .renaming import count, rename
+from ..weights.reading import State
+from ..weights.renaming import count, rename
+from .format import Checkpoint
 
 _ABOUT = {"source": "hxngiee/HVDM", "licence": "None stated by its authors.", "latent_space": "published"}
 _HEAD_WIDTH = 64

@@ -10,8 +10,9 @@ from ..hybrid.unet import Denoiser, DenoiserConfig
 from ..transparent.amcm import AMCM, AMCMConfig
 from ..transparent.backbone import Backbone, BackboneConfig
 from ..transparent.tvae import TVAE, TVAEConfig
+from ..weights.reading import State
 from . import animate_anything, hvdm_published, transparent_vaes
-from .format import Checkpoint, State
+from .format import Checkpoint
 
 KINDS: dict[str, tuple[Any, Any]] = {  # The model's class, and its config's.
     "autoencoder": (HybridAutoencoder, AutoencoderConfig),

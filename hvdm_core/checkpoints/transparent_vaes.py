@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from ..errors import InputError
-from .format import Checkpoint, State, read_file
-from .fusing import fuse
-from .renaming import count, rename
+from ..weights.reading import State
+from ..weights.renaming import count, fuse, rename
+from .format import Checkpoint, read_file
 
 _FAMILIES = {  # By the width of the decoder's `latent_conv_in`.
     128: ("animate-anything", "alibaba/animate-anything", "None stated by its authors."),

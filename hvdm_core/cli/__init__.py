@@ -1,9 +1,11 @@
 """The `hvdm` program. Each command is the `main` of a module here, which imports heavy libraries only when run."""
 
+import gc
 import io
+import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr
 from functools import partial, wraps
 from importlib import import_module
@@ -32,7 +34,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if command not in COMMANDS:
             raise InputError(f"Unknown command '{command}'. Choose from {', '.join(COMMANDS)}.")
-        _run(command, arguments)
+        call = _parse(command, arguments)
+        if argv is None:  # The process is ours.
+            _start_torch()
+        call()
     except (InputError, OSError) as error:
         print(f"hvdm: {error}", file=sys.stderr)
         return 2
@@ -41,14 +46,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _run(command: str, arguments: list[str]) -> None:
+def _start_torch() -> None:
+    """Keep the garbage collector off torch's lasting objects, and ask for huge pages, which fill far faster."""
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    gc.disable()
+    import_module("torch")
+    gc.freeze()
+    gc.enable()
+
+
+def _parse(command: str, arguments: list[str]) -> Callable[[], None]:
     import tyro
 
     function = import_module(f".{command}", __name__).main
     complaint = io.StringIO()
     try:
         with redirect_stderr(complaint):
-            call = tyro.cli(
+            return tyro.cli(
                 wraps(function)(lambda *args, **options: partial(function, *args, **options)),
                 args=arguments,
                 prog=f"hvdm {command}",
@@ -60,4 +74,3 @@ def _run(command: str, arguments: list[str]) -> None:
         title, _, body = re.sub(r"\x1b\[[0-9;]*m|[─-╿]", "", complaint.getvalue()).partition("\n")  # Unbox it.
         cause = " ".join(f"{title.strip()}: {body.partition('For full helptext')[0]}".split())
         raise InputError(f"{cause} (see `hvdm {command} --help`)") from None
-    call()

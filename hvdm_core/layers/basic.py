@@ -63,20 +63,26 @@ class GroupNorm(nn.Module):
         if scale is not None and shift is not None:
             gain = 1 + scale.float()
             weight, bias = weight * gain, torch.addcmul(shift.float(), bias, gain)
-        per_channel = (-1, x.shape[1]) + (1,) * (x.ndim - 2)
-        if x.device.type == "cpu":
-            if len(weight) == 1:
-                return F.group_norm(x, self.groups, weight[0], bias[0], self.eps)
-            normed = F.group_norm(x, self.groups, eps=self.eps)
-            return torch.addcmul(bias.to(x.dtype).view(per_channel), normed, weight.to(x.dtype).view(per_channel))
-        # The GPU kernel would copy to channels-first and back; two reductions and one multiply-add do not.
+        return (self._by_kernel if x.is_cpu else self._by_moments)(x, weight, bias)
+
+    def _by_kernel(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        if len(weight) == 1:
+            return F.group_norm(x, self.groups, weight[0], bias[0], self.eps)
+        return _affine(F.group_norm(x, self.groups, eps=self.eps), weight, bias)
+
+    def _by_moments(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        """The GPU's kernel would copy to channels-first and back; two reductions and one multiply-add do not."""
         rows = x.movedim(1, -1).flatten(1, -2)
         mean = rows.mean(1, dtype=torch.float32)
         square = torch.linalg.vector_norm(rows, dim=1, dtype=torch.float32).square() / rows.shape[1]
         mean, square = (s.unflatten(1, (self.groups, -1)).mean(2, keepdim=True) for s in (mean, square))
         weight = weight.unflatten(1, (self.groups, -1)) * ((square - mean * mean).clamp_min(0) + self.eps).rsqrt()
-        bias = bias.unflatten(1, (self.groups, -1)) - mean * weight
-        return torch.addcmul(bias.to(x.dtype).view(per_channel), x, weight.to(x.dtype).view(per_channel))
+        return _affine(x, weight, bias.unflatten(1, (self.groups, -1)) - mean * weight)
+
+
+def _affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    per_channel = (-1, x.shape[1]) + (1,) * (x.ndim - 2)
+    return torch.addcmul(bias.to(x.dtype).view(per_channel), x, weight.to(x.dtype).view(per_channel))
 
 
 def sinusoid(values: Tensor, width: int) -> Tensor:

@@ -1,10 +1,12 @@
 """The base of every model that has a checkpoint, and the choice of its device and precision."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from ..errors import InputError
 
@@ -44,6 +46,20 @@ class Model(nn.Module):
             if isinstance(module, Model):
                 module.dtype = dtype
         self.to(device).eval().requires_grad_(False)
+
+
+class _Uninitialised(TorchFunctionMode):
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(function, "__module__", None) == nn.init.__name__:
+            return kwargs["tensor"]
+        return function(*args, **(kwargs or {}))
+
+
+@contextmanager
+def weightless() -> Iterator[None]:
+    """Build layers on the meta device, without the random start that there makes torch import its whole compiler."""
+    with torch.device("meta"), _Uninitialised():
+        yield
 
 
 def choose_device(device: str | torch.device | None = None) -> torch.device:

@@ -11,7 +11,8 @@ from tqdm import tqdm
 
 from ..files import replacing
 from ..transparent.codec import encode
-from ..transparent.sd_vae import LATENT_SCALE, DiffusersVAE
+from ..transparent.sd_network import SDNetwork
+from ..transparent.sd_vae import LATENT_SCALE
 from ..transparent.text import tokenize
 from ..transparent.tvae import TVAE
 from .rgba_samples import ClipRenderer
@@ -19,13 +20,11 @@ from .task import Batch
 from .transparent_weights import fingerprint
 
 
-def cached_clips(
-    clips: ClipRenderer, tvae: TVAE, vae: DiffusersVAE, pad_token: int, cache: Path, workers: int
-) -> Batch:
+def cached_clips(clips: ClipRenderer, tvae: TVAE, vae: SDNetwork, pad_token: int, cache: Path, workers: int) -> Batch:
     """Each field of `clips` for all of them, with scaled `latents` [N, T, 4, h, w] and `tokens` for pixels and text."""
     sources = [(source.digest, source.caption) for source in clips.sources]
     facts = (sources, clips.size, clips.frames, clips.travel, clips.seed, pad_token, tvae.dtype)
-    digest = hashlib.sha256(repr((*facts, fingerprint(tvae.encoder), fingerprint(vae.model.encoder))).encode())
+    digest = hashlib.sha256(repr((*facts, fingerprint(tvae.encoder), fingerprint(vae.encoder))).encode())
     path = cache / f"rgba-latents-{digest.hexdigest()[:16]}.safetensors"
     if not path.exists():
         dataset: Any = clips

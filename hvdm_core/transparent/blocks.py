@@ -1,4 +1,4 @@
-"""The layers of the TVAE's and the backbone's U-Nets. Feature maps are channels-last [B * T, C, H, W]."""
+"""The layers of the SD VAE, the TVAE and the backbone. Feature maps are channels-last [B * T, C, H, W]."""
 
 from collections.abc import Callable
 
@@ -47,11 +47,13 @@ def _in_slices(function: Callable[[Tensor], Tensor], x: Tensor, growth: int) -> 
 class ResBlock(nn.Module):
     """Two convolutions and a skip. An `embedding` [B, E] shifts every frame of its clip between them."""
 
-    def __init__(self, inputs: int, width: int, groups: int, ops: Operations, embedding: int = 0) -> None:
+    def __init__(
+        self, inputs: int, width: int, groups: int, ops: Operations, embedding: int = 0, eps: float = 1e-5
+    ) -> None:
         super().__init__()
-        self.norm1, self.conv1 = group_norm(groups, inputs), conv(inputs, width, ops)
+        self.norm1, self.conv1 = group_norm(groups, inputs, eps), conv(inputs, width, ops)
         self.shift = ops.Linear(embedding, width) if embedding else None
-        self.norm2, self.conv2 = group_norm(groups, width), conv(width, width, ops)
+        self.norm2, self.conv2 = group_norm(groups, width, eps), conv(width, width, ops)
         self.skip = ops.Conv2d(inputs, width, 1) if inputs != width else nn.Identity()
 
     def forward(self, x: Tensor, embedding: Tensor | None = None) -> Tensor:
@@ -88,6 +90,11 @@ class SelfAttention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.out(attend(*self.qkv(x).unflatten(-1, (3, -1, self.head_width)).unbind(2)))
+
+
+def attend_within(x: Tensor, norm: nn.Module, attention: nn.Module) -> Tensor:
+    """Residual attention among the positions of each map."""
+    return x + as_maps(attention(norm(x).permute(0, 2, 3, 1).flatten(1, 2)), x)
 
 
 class TextAttention(nn.Module):

@@ -1,18 +1,47 @@
-"""The frozen Stable Diffusion 1.x VAE, on whose latents TransVDM works."""
+"""The frozen Stable Diffusion 1.x VAE, on whose latents TransVDM works, and the files that it comes in."""
 
-import warnings
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..layers.model import choose_device, choose_dtype
+from ..layers.model import choose_device, choose_dtype, weightless
+from ..weights.reading import State, read_folder, read_settings, read_tensors
+from ..weights.renaming import count, fuse, rename
+from .sd_network import SDConfig, SDNetwork
 
 LATENT_SCALE = 0.18215  # The backbone sees the VAE's latents times this.
 CELL = 8  # Pixels to a side of one latent value.
 DEFAULT_VAE = "stabilityai/sd-vae-ft-mse"
+
+_KEYS = [
+    (r"^(first_stage_model|vae)\.", ""),
+    # Stable Diffusion's own names, which ComfyUI keeps. They number the decoder's levels from the largest.
+    *((rf"^decoder\.up\.{level}\.", f"decoder.levels.{3 - level}.") for level in range(4)),
+    (r"\.mid\.block_1", ".middle.first"),
+    (r"\.mid\.block_2", ".middle.second"),
+    (r"\.mid\.attn_1", ".middle.attention"),
+    # diffusers' names, old and new.
+    (r"\.mid_block\.resnets\.0", ".middle.first"),
+    (r"\.mid_block\.resnets\.1", ".middle.second"),
+    (r"\.mid_block\.attentions\.0", ".middle.attention"),
+    (r"\.(?:to_)?([qkv])(?:uery|ey|alue)?\.", r".\1."),
+    # Both.
+    (r"\.(down|down_blocks|up_blocks)\.", ".levels."),
+    (r"\.(block|resnets)\.", ".blocks."),
+    (r"\.downsample(rs\.0)?\.conv", ".shrink"),
+    (r"\.upsample(rs\.0)?", ".enlarge"),
+    (r"\.attention\.(group_)?norm", ".norm"),
+    (r"\.(proj_out|proj_attn|to_out\.0|conv_out)", ".out"),
+    (r"\.(nin|conv)_shortcut", ".skip"),
+    (r"\.(conv_)?norm_out", ".norm"),
+    (r"\.conv_in", ".stem"),
+    (r"^quant_conv", "encoder.mix"),
+    (r"^post_quant_conv", "decoder.mix"),
+]
 
 
 class SDVAE(Protocol):
@@ -24,79 +53,64 @@ class SDVAE(Protocol):
     def decode(self, latent: Tensor) -> Tensor: ...
 
 
-class DiffusersVAE:
-    """An `SDVAE` outside ComfyUI. It takes and returns float32, and gradients pass through it."""
-
-    def __init__(self, model: Any, device: torch.device, dtype: torch.dtype) -> None:
-        self.model = model.to(device, dtype, memory_format=torch.channels_last)
-        self.model.eval().requires_grad_(False)
-        for layer in self.model.modules():
-            if isinstance(layer, torch.nn.SiLU):  # Each follows a norm, whose output nothing else reads.
-                layer.inplace = True
-        self.device, self.dtype = device, dtype
-
-    def encode(self, rgb: Tensor) -> tuple[Tensor, Tensor]:
-        mean, log_variance = self.model.quant_conv(self.model.encoder(self._cast(rgb))).float().chunk(2, 1)
-        return mean, (log_variance.clamp(-30, 20) / 2).exp()
-
-    def decode(self, latent: Tensor) -> Tensor:
-        return self.model.decoder(self.model.post_quant_conv(self._cast(latent))).float()
-
-    def _cast(self, x: Tensor) -> Tensor:
-        return x.to(self.device, self.dtype, memory_format=torch.channels_last)
-
-
 def load_sd_vae(
     source: str | Path | None = None, device: str | torch.device | None = None, precision: str = "auto"
-) -> DiffusersVAE:
+) -> SDNetwork:
     """Open a diffusers folder, a single file as ComfyUI keeps it, or a Hugging Face name (by default, ft-mse)."""
-    from diffusers import AutoencoderKL
-    from diffusers.utils import logging
-
-    logging.set_verbosity_error()
-    warnings.filterwarnings("ignore", "The `local_dir_use_symlinks` argument")  # diffusers passes it; users cannot act.
     device = choose_device(device)
-    name = str(source or DEFAULT_VAE)
-    path = Path(name).expanduser()
+    dtype, name = choose_dtype(precision, device), str(source or DEFAULT_VAE)
     try:
-        if path.is_file():
-            model = _from_file(path)
-        elif path.is_dir():
-            model = AutoencoderKL.from_pretrained(path / "vae" if (path / "vae").is_dir() else path)
-        elif path.suffix in (".safetensors", ".ckpt", ".pt", ".bin"):
-            raise FileNotFoundError("there is no such file")
-        else:
-            try:
-                model = AutoencoderKL.from_pretrained(name, local_files_only=True)
-            except OSError:
-                model = AutoencoderKL.from_pretrained(name)
-    except Exception as error:  # diffusers, the hub and the file readers each raise kinds of their own.
+        if (path := _locate(name)).is_file():
+            return build_sd_vae(read_tensors(path)[0], device, dtype)
+        folder = path / "vae" if (path / "vae").is_dir() else path
+        settings = read_settings(folder / "config.json")
+        if settings.get("scaling_factor", LATENT_SCALE) != LATENT_SCALE:
+            raise InputError("It is not a Stable Diffusion 1.x VAE: its latents have another scale.")
+        return build_sd_vae(read_folder(folder), device, dtype, settings.get("norm_num_groups", SDConfig.groups))
+    except Exception as error:  # The hub and its HTTP library each raise kinds of their own.
         raise InputError(
             f"Cannot load the SD VAE '{name}': {(str(error).splitlines() or ['unknown cause'])[0]} "
             "Give the path of vae-ft-mse-840000-ema-pruned.safetensors, or of a diffusers VAE folder."
         ) from None
-    if model.config.latent_channels != 4 or model.config.scaling_factor != LATENT_SCALE:
-        raise InputError(f"'{name}' is not a Stable Diffusion 1.x VAE. Use {DEFAULT_VAE}.")
-    return DiffusersVAE(model, device, choose_dtype(precision, device))
 
 
-def _from_file(path: Path) -> Any:
-    """A single file has no config, and diffusers would ask the network for one."""
-    from diffusers import AutoencoderKL
-    from diffusers.loaders.single_file_utils import convert_ldm_vae_checkpoint
-    from diffusers.models.model_loading_utils import load_state_dict
+def build_sd_vae(theirs: State, device: torch.device, dtype: torch.dtype, groups: int = SDConfig.groups) -> SDNetwork:
+    """From weights under Stable Diffusion's names or diffusers'. Any others beside them are ignored."""
+    state = {
+        key: value.flatten(1) if ".attention." in key and value.ndim == 4 else value
+        for key, value in rename(theirs, _KEYS).items()
+        if key.startswith(("encoder.", "decoder."))
+    }
+    try:
+        widths = tuple(len(state[f"encoder.levels.{level}.blocks.0.conv1.weight"]) for level in range(4))
+        with weightless():
+            network = SDNetwork(SDConfig(widths=widths, depth=count(state, "encoder.levels.0.blocks."), groups=groups))
+        network.load_state_dict(fuse(state, r".*attention\.", "qkv"), assign=True)
+    except (KeyError, RuntimeError):
+        raise InputError("It is not a Stable Diffusion 1.x VAE: its layers differ.") from None
+    network.place(device, dtype)
+    return network
 
-    with torch.device("meta"):
-        model: Any = AutoencoderKL(
-            down_block_types=("DownEncoderBlock2D",) * 4,
-            up_block_types=("UpDecoderBlock2D",) * 4,
-            block_out_channels=(128, 256, 512, 512),
-            layers_per_block=2,
-        )
-    state = load_state_dict(str(path))
-    state = state.get("state_dict", state)
-    if any("encoder.down.0" in key for key in state):
-        state = convert_ldm_vae_checkpoint(state, model.config)
-    model._fix_state_dict_keys_on_load(state)
-    model.load_state_dict(state, assign=True)
-    return model
+
+def _locate(name: str) -> Path:
+    path = Path(name).expanduser()
+    if path.exists():
+        return path
+    if path.suffix in (".safetensors", ".ckpt", ".pt", ".bin"):
+        raise InputError("there is no such file.")
+    with suppress(OSError):
+        return _download(name, offline=True)
+    return _download(name, offline=False)
+
+
+def _download(name: str, offline: bool) -> Path:
+    """The folder of a Hugging Face model, with one copy of its weights."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    folder = Path(hf_hub_download(name, "config.json", local_files_only=offline)).parent
+    try:
+        hf_hub_download(name, "diffusion_pytorch_model.safetensors", revision=folder.name, local_files_only=offline)
+    except EntryNotFoundError:
+        hf_hub_download(name, "diffusion_pytorch_model.bin", revision=folder.name, local_files_only=offline)
+    return folder

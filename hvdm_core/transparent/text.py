@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
 from typing import Any
 
 import torch
@@ -67,9 +69,11 @@ def tokenize(texts: Sequence[str], pad_token: int = 0) -> Tensor:
 
 @cache
 def _tokenizer() -> Any:
-    from open_clip.tokenizer import SimpleTokenizer
-
-    return SimpleTokenizer()
+    """From its module alone: the rest of open_clip takes two seconds to import."""
+    package: Any = find_spec("open_clip")
+    spec: Any = PathFinder.find_spec("open_clip.tokenizer", package.submodule_search_locations)
+    spec.loader.exec_module(module := module_from_spec(spec))
+    return module.SimpleTokenizer()
 
 
 class _Layer(nn.Module):

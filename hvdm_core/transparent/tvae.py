@@ -12,7 +12,7 @@ from ..configs import Config
 from ..errors import InputError
 from ..layers.conv2d import Upsample, conv
 from ..layers.model import Model, Operations
-from .blocks import ResBlock, SelfAttention, activated, as_maps, group_norm
+from .blocks import ResBlock, SelfAttention, activated, attend_within, group_norm
 from .sd_vae import LATENT_SCALE
 
 _LATENT_LEVEL = 3  # The decoder level that is an eighth of the picture.
@@ -113,9 +113,7 @@ class _Stage(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.block(x)
-        if self.attention is None:
-            return x
-        return x + as_maps(self.attention(self.norm(x).permute(0, 2, 3, 1).flatten(1, 2)), x)
+        return x if self.attention is None else attend_within(x, self.norm, self.attention)
 
 
 class Decoder(nn.Module):

@@ -1,6 +1,5 @@
 """The stock Load VAE's Stable Diffusion VAE, as the core's `SDVAE`."""
 
-from copy import deepcopy
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -9,7 +8,8 @@ from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 
 from ...hvdm_core.errors import InputError
-from ...hvdm_core.transparent.sd_vae import CELL
+from ...hvdm_core.transparent.sd_network import posterior
+from ...hvdm_core.transparent.sd_vae import CELL, SDVAE, build_sd_vae
 from ...hvdm_core.transparent.tvae import TVAE
 from .memory import make_ready
 
@@ -26,29 +26,29 @@ class StockVAE:
                 "vae-ft-mse-840000-ema-pruned.safetensors, from huggingface.co/stabilityai/sd-vae-ft-mse-original."
             )
         self.vae, self.tvae = vae, tvae
-        self.network, self.dtype, self.layout = vae.first_stage_model, vae.vae_dtype, torch.contiguous_format
-        if vae.device.type == "cpu" and tvae.model.dtype == torch.bfloat16:
-            # ComfyUI keeps a VAE in float32 on every CPU, which takes twice as long where there is bf16 arithmetic.
-            self.dtype, self.layout = torch.bfloat16, torch.channels_last
+        self.network, self.dtype = vae.first_stage_model, vae.vae_dtype
+        self.coder: SDVAE = self
+        if vae.device.type == "cpu" and tvae.model.dtype == torch.bfloat16 and hasattr(self.network, "quant_conv"):
+            # ComfyUI keeps a VAE in float32 on every CPU. Where there is bf16 arithmetic, the core's is far faster.
+            self.dtype = torch.bfloat16
             if vae not in _cpu_copies:
-                _cpu_copies[vae] = deepcopy(self.network).to(self.dtype, memory_format=self.layout)
-            self.network = _cpu_copies[vae]
+                _cpu_copies[vae] = build_sd_vae(self.network.state_dict(), vae.device, self.dtype)
+            self.coder = _cpu_copies[vae]
 
-    def ready(self, height: int, width: int) -> tuple[TVAE, "StockVAE"]:
+    def ready(self, height: int, width: int) -> tuple[TVAE, SDVAE]:
         """Load both VAEs for frames of this size, and give them as the core takes them."""
         pixels = max(height * width, 2**20)  # The core works on batches of this many.
         working = self.vae.memory_used_decode((1, 4, pixels // CELL**2, 1), self.dtype)
         make_ready(self.tvae, self.vae.patcher, working_bytes=working)
-        return self.tvae.model, self
+        return self.tvae.model, self.coder
 
     def encode(self, rgb: Tensor) -> tuple[Tensor, Tensor | None]:
         if not hasattr(self.network, "quant_conv"):  # TAESD
             return self.network.encode(self._cast(rgb)).float(), None
-        mean, log_variance = self.network.quant_conv(self.network.encoder(self._cast(rgb))).float().chunk(2, 1)
-        return mean, (log_variance.clamp(-30, 20) / 2).exp()
+        return posterior(self.network.quant_conv(self.network.encoder(self._cast(rgb))))
 
     def decode(self, latent: Tensor) -> Tensor:
         return self.network.decode(self._cast(latent)).float()
 
     def _cast(self, x: Tensor) -> Tensor:
-        return x.to(self.vae.device, self.dtype, memory_format=self.layout)
+        return x.to(self.vae.device, self.dtype)

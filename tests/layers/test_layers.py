@@ -67,7 +67,7 @@ def test_bf16_attention_is_attention(shape):
 
 @pytest.mark.parametrize("batch", [1, 3])
 @pytest.mark.parametrize("device", ["cpu"] + ["cuda"] * torch.cuda.is_available())
-def test_modulated_group_norm(batch, device):
+def test_modulated_group_norm(batch, device, norm_path):
     norm, x, (scale, shift) = GroupNorm(2, 6), torch.randn(batch, 6, 4, 5) + 1, torch.randn(2, batch, 6)
     torch.nn.init.normal_(norm.weight), torch.nn.init.normal_(norm.bias)
     expected = F.group_norm(x, 2, norm.weight, norm.bias) * (1 + scale[..., None, None]) + shift[..., None, None]

@@ -46,7 +46,7 @@ def test_the_identity_loss_trains_the_encoder_only(runs, footage, tmp_path):
     losses = task(batch, Draws(0, 1, slice(0, 1), CPU))
     losses["identity"].backward(retain_graph=True)
     assert all(weight.grad.any() for weight in task.model.encoder.parameters())
-    assert all(weight.grad is None for part in (task.model.decoder, task.vae.model) for weight in part.parameters())
+    assert all(weight.grad is None for part in (task.model.decoder, task.vae) for weight in part.parameters())
     losses["loss"].backward()
     assert task.model.decoder.out.weight.grad.any()
 

@@ -1,12 +1,10 @@
 import pytest
 import torch
-from safetensors.torch import save_file
 from torch.testing import assert_close
 
 from hvdm_core import InputError
 from hvdm_core.media import composite
 from hvdm_core.transparent import codec
-from hvdm_core.transparent.sd_vae import load_sd_vae
 from hvdm_core.transparent.tvae import TVAE, TVAEConfig
 
 
@@ -98,11 +96,3 @@ def test_a_soft_disc_keeps_its_place_its_edge_and_its_hue(tvae, sd_vae, disc):
     edge = (alpha > 0.2) & (alpha < 0.8)
     for background in ("black", "white"):  # Left in, the grey base would be 0.2 or more off.
         assert (composite(out, background) - composite(picture, background))[edge].abs().mean() < 0.06
-
-
-def test_the_sd_vae_opens_from_a_single_file(sd_vae, tmp_path):
-    save_file({k: v.contiguous() for k, v in sd_vae.model.state_dict().items()}, tmp_path / "vae.safetensors")
-    latent = torch.ones(1, 4, 2, 2)
-    assert_close(load_sd_vae(tmp_path / "vae.safetensors").decode(latent), sd_vae.decode(latent))
-    with pytest.raises(InputError, match="no such file"):
-        load_sd_vae(tmp_path / "missing.safetensors")

@@ -15,7 +15,7 @@ from ...checkpoints import build, read
 from ...errors import InputError
 from ...media import composite
 from ...transparent.codec import reconstruct
-from ...transparent.sd_vae import CELL, DEFAULT_VAE, LATENT_SCALE, load_sd_vae
+from ...transparent.sd_vae import CELL, DEFAULT_VAE, LATENT_SCALE, SDVAE, load_sd_vae
 from ...transparent.tvae import TVAE, TVAEConfig, over_grey
 from ..rgba_samples import CropSampler
 from ..settings import Settings
@@ -91,12 +91,15 @@ class TVAETask(Task):
             scale(self.model.decoder.out, 0.1)
         train_only(self.model.to(run.device), settings.train_only)
         self.fixed_latents = not any(weight.requires_grad for weight in self.model.encoder.parameters())
-        self.vae = load_sd_vae(settings.vae, run.device, settings.precision)
-        self.frozen = (self.vae.model,)
+        self.frozen = (load_sd_vae(settings.vae, run.device, settings.precision),)  # Not a submodule: never saved.
         self.sampler = CropSampler(run.train, settings.size, settings.zoom, settings.varied)
         self.cache = self._fill_cache() if settings.cached else None
         if self.cache:
             self.sampler = partial(_pick, settings.cached)
+
+    @property
+    def vae(self) -> SDVAE:
+        return self.frozen[0]
 
     @torch.no_grad()
     def _fill_cache(self) -> Batch:
