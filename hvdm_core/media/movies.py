@@ -13,7 +13,7 @@ from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 
 from .colour import HDR_TRANSFERS, to_rgb, tone_mapped
-from .packets import UNSEEKABLE, full_schedule, sampled_schedule
+from .packets import UNSEEKABLE, full_schedule, holds_between, sampled_schedule
 from .parallel import threads
 from .source import Pictures, Unreadable
 from .stills import turned
@@ -62,6 +62,11 @@ class Movie:
             self.has_alpha = self._shows_through(first)
         else:
             self.has_alpha = bool(self.stacked) or any(part.is_alpha for part in first.format.components)
+
+    def is_exact(self, stored: np.ndarray) -> bool:
+        """Whether the timeline loses no frame in the stretch of these stored ones."""
+        with self._open() as opened:
+            return holds_between(self.schedule, stored[0], stored[-1], *opened)
 
     def pictures(self, indices: list[int], size: tuple[int, int], deep: bool) -> Pictures:
         # The scaler knows nothing of alpha, so only opaque video changes size here.

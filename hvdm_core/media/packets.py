@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import takewhile
 
 import av
 import numpy as np
@@ -88,6 +89,15 @@ def sampled_schedule(container: InputContainer, stream: VideoStream, packets: It
         return None
     every = np.rint(np.linspace(stamps[0], stamps[-1], count)).astype(np.int64)
     return Schedule(every, Timeline.even(count, rate), certain=stated is not None)
+
+
+def holds_between(schedule: Schedule, first: int, last: int, container: InputContainer, stream: VideoStream) -> bool:
+    """Whether a sampled schedule has a slot for every packet from the stored frame `first` to `last`."""
+    container.seek(int(schedule.stamps[first]), stream=stream)
+    end = schedule.stamps[min(last + _REORDER, len(schedule.stamps) - 1)]
+    scan = _Scan(container, stream, takewhile(lambda packet: (packet.pts or 0) <= end, container.demux(stream)))
+    scan.run(sample=False)
+    return len(set(map(schedule.index, scan.durations))) == len(scan.durations)
 
 
 def full_schedule(container: InputContainer, stream: VideoStream) -> Schedule:

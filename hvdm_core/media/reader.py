@@ -132,8 +132,11 @@ class _Request:
             rate = fps or float(source.timeline.rate)
             self.info = VideoInfo(frames, *_target_size(source, size), rate, source.has_alpha)
             self._require_room(min(frames, chunk), limit_gb)
-            if count is not None or not isinstance(source, Movie) or source.schedule.certain:
+            if not isinstance(source, Movie) or source.schedule.certain:
                 break
+            with _explained(self.path):
+                if frames == count and source.is_exact(source.timeline.stored(start, frames, fps)):
+                    break
         if frames < 1:
             raise InputError(f"{self.path.name} has {length} frames, so start must be below that, not {start}.")
 

@@ -162,6 +162,9 @@ def test_a_variable_rate_loses_no_frame_and_keeps_time(timing, suffix, tmp_path)
     shown, fps = numbers(path), probe_video(path).fps
     assert sorted(set(shown)) == list(range(400)) and shown == sorted(shown) and fps <= 60
     assert np.abs(np.searchsorted(shown, range(400)) - (times - times[0]) * fps).max() <= 1
+    for start, count in ((150, 100), (199, 4), (len(shown) - 9, 5)):  # Into the burst, and past an even file's end.
+        part = numbers(path, start=start, count=count)
+        assert len(part) == count and set(part) == set(range(part[0], part[-1] + 1))
 
 
 def test_another_rate_keeps_the_speed(tmp_path):
