@@ -134,7 +134,7 @@ class Rig:
 
 def measure(host: Any, folder: Path, words: list[str], libraries: str) -> None:
     """Runs in the server."""
-    sys.path.append(libraries)  # Python's side needs diffusers and open_clip.
+    sys.path.append(libraries)  # Python's side needs open_clip.
     race, device = host.module("hvdm_core.evaluation.bench").race, host.module("hvdm_core.layers.model").choose_device()
     rows = []
     for name, python, node, command in Rig(host, folder).cases():

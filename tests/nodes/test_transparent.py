@@ -1,4 +1,4 @@
-"""TransVDM's nodes on the starters and the real SD VAE. The core, on diffusers and open_clip, gives the answers."""
+"""TransVDM's nodes on the starters and the real SD VAE. The core, outside ComfyUI, gives the answers."""
 
 import functools
 
