@@ -39,6 +39,7 @@ class Substitution(TorchFunctionMode):
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`. That fills its result with the bias and reads it back, where oneDNN's own adds it in passing."""
     if runs_on_onednn(x) and weight.dtype == x.dtype and x.numel() and not needs_gradient(x, weight, bias):
+        bias = None if bias is None else bias.contiguous()  # The kernel ignores its strides.
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     return F.linear(x, weight, bias)
 

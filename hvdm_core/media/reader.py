@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -177,7 +177,7 @@ class _Request:
         """With the channels, alpha convention and size that were asked for."""
         info = self.info
         if info.has_alpha and pixels.shape[2] == 3:
-            pixels = np.pad(pixels, ((0, 0), (0, 0), (0, 1)), constant_values=_white(pixels))
+            pixels = np.pad(pixels, ((0, 0), (0, 0), (0, 1)), constant_values=_white(pixels.dtype))
         pixels = pixels[..., : 3 + info.has_alpha]
         divide = self.premultiplied and info.has_alpha
         if not divide and pixels.shape[:2] == (info.height, info.width):
@@ -187,20 +187,26 @@ class _Request:
         return resize(unpremultiply(frame) if divide else frame, info.width, info.height).numpy()
 
 
-def _white(pixels: np.ndarray) -> int:
-    return 1 if pixels.dtype.kind == "f" else int(np.iinfo(pixels.dtype).max)
+@cache
+def _white(dtype: np.dtype) -> int:
+    return 1 if dtype.kind == "f" else int(np.iinfo(dtype).max)
+
+
+@lru_cache(maxsize=8)
+def _opaque_row(dtype: np.dtype, width: int) -> np.ndarray:
+    return np.tile(np.array([0, 0, 0, _white(dtype)], dtype), (width, 1))
 
 
 def _store_inverted(pixels: np.ndarray, frame: Tensor) -> None:
     """With 1 - alpha. Whole rows, in the cache and before integers widen, are far faster than a pass over a channel."""
-    whites = np.tile(np.array([0, 0, 0, _white(pixels)], pixels.dtype), (pixels.shape[1], 1))
+    opaque = _opaque_row(pixels.dtype, pixels.shape[1])
     for top in range(0, len(pixels), _BAND):
         rows = pixels[top : top + _BAND]
-        _store(abs(whites - rows) if rows.dtype.kind == "f" else rows ^ whites, frame[top : top + _BAND])
+        _store(abs(opaque - rows) if rows.dtype.kind == "f" else rows ^ opaque, frame[top : top + _BAND])
 
 
 def _store(pixels: np.ndarray, frame: Tensor) -> None:
-    white = np.float32(_white(pixels))
+    white = np.float32(_white(pixels.dtype))
     if frame.dtype == torch.float32:
         np.divide(pixels, white, out=frame.numpy())
     elif frame.dtype == torch.uint8:

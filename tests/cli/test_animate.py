@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -32,6 +35,13 @@ def test_animate_writes_a_transparent_webm(needs_sd_vae, artwork, tmp_path):
     torch.testing.assert_close(
         alpha[[0, 0, 2, 2], 22, [20, 52, 20, 52]], torch.tensor([1.0, 0, 0, 1]), atol=0.1, rtol=0
     )
+
+
+def test_animate_loads_none_of_the_libraries_that_take_seconds_to_import(needs_sd_vae, artwork, tmp_path):
+    script = "import sys; from hvdm_core.cli import main; assert main() == 0; print(*sys.modules)"
+    options = ["animate", artwork, "-o", tmp_path / "out.webm", "--frames", "2", "--size", "32", "--steps", "1"]
+    out = subprocess.run([sys.executable, "-c", script, *options], capture_output=True, text=True, check=True).stdout
+    assert {"torch", "diffusers", "open_clip", "torch._dynamo"} & set(out.split()) == {"torch"}
 
 
 def test_reconstruct_transparent_codes_the_alpha(needs_sd_vae, artwork, tmp_path):

@@ -77,7 +77,7 @@ def test_modulated_group_norm(batch, device, norm_path):
 def test_layers_with_a_bias_follow_a_host_that_patches_the_weight_at_each_call():
     class Negating(torch.nn.Linear):
         def forward(self, x):
-            return F.linear(x, -self.weight.to(x), self.bias.to(x))
+            return F.linear(x, -self.weight.to(x), self.bias.to(x).repeat_interleave(2)[::2])
 
     torch.manual_seed(0)
     layer, x = linear(40, 24, SimpleNamespace(Linear=Negating)), torch.randn(3, 5, 2, 40).bfloat16()[:, :, 1]

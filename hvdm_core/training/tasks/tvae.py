@@ -15,7 +15,8 @@ from ...checkpoints import build, read
 from ...errors import InputError
 from ...media import composite
 from ...transparent.codec import reconstruct
-from ...transparent.sd_vae import CELL, DEFAULT_VAE, LATENT_SCALE, SDVAE, load_sd_vae
+from ...transparent.sd_network import SDNetwork
+from ...transparent.sd_vae import CELL, DEFAULT_VAE, LATENT_SCALE, load_sd_vae
 from ...transparent.tvae import TVAE, TVAEConfig, over_grey
 from ..rgba_samples import CropSampler
 from ..settings import Settings
@@ -98,7 +99,7 @@ class TVAETask(Task):
             self.sampler = partial(_pick, settings.cached)
 
     @property
-    def vae(self) -> SDVAE:
+    def vae(self) -> SDNetwork:
         return self.frozen[0]
 
     @torch.no_grad()
