@@ -142,7 +142,7 @@ def measure(host: Any, folder: Path, words: list[str], libraries: str) -> None:
             works = {"python": torch.inference_mode(False)(python), "node": node}
             start = time.perf_counter()
             node()
-            repeats = min(41, max(3, int(5 / (time.perf_counter() - start))))
+            repeats = min(41, max(7, int(15 / (time.perf_counter() - start))))
             rows.append([name, *(seconds for _, seconds in race(works, device, repeats)), command])
     (folder / "rows.json").write_text(json.dumps(rows))
 

@@ -65,9 +65,10 @@ def to_video(frames: Tensor) -> Tensor:
     return (frames * 2 - 1).permute(3, 0, 1, 2)[None]
 
 
-def to_frames(video: Tensor) -> Tensor:
+def to_frames(video: Tensor, out: Tensor | None = None) -> Tensor:
     """One clip [3, T, H, W] in -1..1 -> frames [T, H, W, 3] in 0..1."""
-    return video.permute(1, 2, 3, 0).contiguous().add(1).div_(2)
+    frames = video.permute(1, 2, 3, 0)
+    return (frames.new_empty(frames.shape) if out is None else out).copy_(frames).add_(1).div_(2)
 
 
 def latent_shape(window: int, frames: int, height: int, width: int, batch: int = 1) -> tuple[int, ...]:

@@ -79,7 +79,7 @@ class HybridVAE(comfy.sd.VAE):
         for clip, coded in zip(clips, latent.to(self.output_device).split(1), strict=True):
             parts = autoencoder.decode_windows(coded.split(window, 2), progress, joins)
             for start, part in zip(range(0, frames, window), parts, strict=True):
-                clip[start : start + window] = to_frames(part[0, :, : frames - start, :height, :width])
+                to_frames(part[0, :, : frames - start, :height, :width], clip[start : start + window])
         return clips
 
     def encode_tiled(self, pixel_samples: Tensor, *_: Any, **__: Any) -> Tensor:
