@@ -1,5 +1,6 @@
 """The frozen Stable Diffusion 1.x VAE, on whose latents TransVDM works, and the files that it comes in."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
@@ -96,8 +97,8 @@ def _locate(name: str) -> Path:
     path = Path(name).expanduser()
     if path.exists():
         return path
-    if path.suffix in (".safetensors", ".ckpt", ".pt", ".bin"):
-        raise InputError("there is no such file.")
+    if path.suffix in (".safetensors", ".ckpt", ".pt", ".bin") or not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name):
+        raise InputError("There is no such file or folder.")
     with suppress(OSError):
         return _download(name, offline=True)
     return _download(name, offline=False)

@@ -36,7 +36,8 @@ def small(tmp_path_factory):
 
 @pytest.mark.parametrize(("device", "precision"), PLACES)
 @torch.no_grad()
-def test_the_real_weights_code_a_picture_as_in_diffusers(sd_vae, disc, device, precision, norm_path):
+def test_the_real_weights_code_a_picture_as_in_diffusers(sd_vae, disc, device, precision, norm_path, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     theirs, ours = AutoencoderKL.from_pretrained(DEFAULT_VAE), load_sd_vae(None, device, precision)
     picture = disc(72, 56, 30, 30, 20)[None, ..., :3].movedim(-1, 1) * 2 - 1
     expected, (mean, std) = theirs.encode(picture).latent_dist, ours.encode(picture)
@@ -74,6 +75,7 @@ def test_other_vaes_and_broken_files_are_refused(small, tmp_path):
         "cut.safetensors": "cut short",
         "xl": "another scale",
         "missing.safetensors": "no such file",
+        "missing": "no such file or folder",
     }.items():
         with pytest.raises(InputError, match=cause):
             load_sd_vae(tmp_path / name)
