@@ -37,6 +37,10 @@ class Model(nn.Module):
         self.device, self.dtype = moved.device, moved.dtype
         return super()._apply(fn, recurse)
 
+    def cast_maps(self, x: Tensor) -> Tensor:
+        """[N, C, H, W] on the device, in the precision and in the layout that the model computes in."""
+        return x.to(self.device, self.dtype, memory_format=torch.channels_last)
+
     def place(self, device: torch.device, dtype: torch.dtype) -> None:
         """Move and cast for inference: channels-last kernels, and buffers left in float32."""
         for parameter in self.parameters():

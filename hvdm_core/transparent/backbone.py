@@ -17,7 +17,7 @@ from ..layers.basic import sinusoid
 from ..layers.conv2d import Upsample, conv
 from ..layers.model import Model, Operations
 from .amcm import AMCM
-from .blocks import ResBlock, SpatialTransformer, TemporalConv, TemporalTransformer, group_norm
+from .blocks import ResBlock, SpatialTransformer, TemporalConv, TemporalTransformer, activated, group_norm
 from .text import TextConfig, TextTower
 from .warp import HINTS, Guide, Warp
 
@@ -191,7 +191,7 @@ class Backbone(Model):
         x = self._unet(x, embedding, text, frames + 1, constrain)
         x = x.permute(0, 2, 3, 1).unflatten(0, (clips, -1))[:, 1:].flatten(0, 1).permute(0, 3, 1, 2)
         embedding = embedding.expand(clips, -1)
-        out, points = (self.out(F.silu(self.norm(x))), None) if self.warp is None else self.warp(x, embedding, guide)
+        out, points = (self.out(activated(self.norm, x)), None) if self.warp is None else self.warp(x, embedding, guide)
         return out.unflatten(0, (clips, frames)).transpose(1, 2).float().contiguous(), points
 
     def _unet(self, x: Tensor, embedding: Tensor, text: Tensor, frames: int, constrain: _Constrain) -> Tensor:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -38,13 +37,10 @@ class SDNetwork(Model):
         self.encoder, self.decoder = _Encoder(config), _Decoder(config)
 
     def encode(self, rgb: Tensor) -> tuple[Tensor, Tensor]:
-        return posterior(self.encoder(self._cast(rgb)))
+        return posterior(self.encoder(self.cast_maps(rgb)))
 
     def decode(self, latent: Tensor) -> Tensor:
-        return self.decoder(self._cast(latent)).float()
-
-    def _cast(self, x: Tensor) -> Tensor:
-        return x.to(self.device, self.dtype, memory_format=torch.channels_last)
+        return self.decoder(self.cast_maps(latent)).float()
 
 
 class _Level(nn.Module):

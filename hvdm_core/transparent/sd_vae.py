@@ -1,6 +1,5 @@
 """The frozen Stable Diffusion 1.x VAE, on whose latents TransVDM works, and the files that it comes in."""
 
-import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
@@ -97,11 +96,14 @@ def _locate(name: str) -> Path:
     path = Path(name).expanduser()
     if path.exists():
         return path
-    if path.suffix in (".safetensors", ".ckpt", ".pt", ".bin") or not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name):
-        raise InputError("There is no such file or folder.")
-    with suppress(OSError):
-        return _download(name, offline=True)
-    return _download(name, offline=False)
+    if path.suffix not in (".safetensors", ".ckpt", ".pt", ".bin"):
+        from huggingface_hub.errors import HFValidationError
+
+        with suppress(HFValidationError):  # No model can have such a name.
+            with suppress(OSError):
+                return _download(name, offline=True)
+            return _download(name, offline=False)
+    raise InputError("There is no such file or folder.")
 
 
 def _download(name: str, offline: bool) -> Path:

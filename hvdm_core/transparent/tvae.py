@@ -59,11 +59,11 @@ class TVAE(Model):
     def adjust(self, rgba: Tensor, mean: Tensor, std: Tensor | None = None) -> Tensor:
         """Equation 3, added to the SD posterior. rgba [N, 4, H, W] is in 0..1, straight, its colour spread."""
         if self.config.convention != "layerdiffuse":
-            offset = self.encoder(self._cast(torch.cat([2 * rgba[:, :3] - 1, rgba[:, 3:]], 1)))
+            offset = self.encoder(self.cast_maps(torch.cat([2 * rgba[:, :3] - 1, rgba[:, 3:]], 1)))
             return mean.to(self.device) + offset.float() / LATENT_SCALE
         if std is None:
             raise InputError("A LayerDiffuse TVAE needs the SD VAE's standard deviation, which this VAE does not give.")
-        return mean.to(self.device) + std.to(self.device) * self.encoder(self._cast(rgba.roll(1, 1))).float()
+        return mean.to(self.device) + std.to(self.device) * self.encoder(self.cast_maps(rgba.roll(1, 1))).float()
 
     def read(self, image: Tensor, latent: Tensor) -> tuple[Tensor, Tensor]:
         """Equation 4, unclamped: colour in -1..1 and alpha in 0..1, from the SD VAE's `image` of `latent`.
@@ -71,9 +71,9 @@ class TVAE(Model):
         The colour is straight, or for the "residual" convention the composite over grey.
         """
         if self.config.convention == "layerdiffuse":
-            out = self.decoder(self._cast((image / 2 + 0.5).clamp(0, 1)), self._cast(latent)).float()
+            out = self.decoder(self.cast_maps((image / 2 + 0.5).clamp(0, 1)), self.cast_maps(latent)).float()
             return 2 * out[:, 1:] - 1, out[:, :1]
-        out = self.decoder(self._cast(image), self._cast(latent * LATENT_SCALE)).float()
+        out = self.decoder(self.cast_maps(image), self.cast_maps(latent * LATENT_SCALE)).float()
         return out[:, :3] + image.to(out) if self.config.convention == "residual" else out[:, :3], out[:, 3:]
 
     def recover(self, image: Tensor, latent: Tensor) -> Tensor:
@@ -83,9 +83,6 @@ class TVAE(Model):
         if self.config.convention == "residual":
             colour = colour / alpha.clamp_min(1 / 255)
         return torch.cat([(colour / 2 + 0.5).clamp(0, 1), alpha], 1)
-
-    def _cast(self, x: Tensor) -> Tensor:
-        return x.to(self.device, self.dtype, memory_format=torch.channels_last)
 
 
 class OffsetEncoder(nn.Module):
