@@ -59,3 +59,7 @@ def _tuned(base: Any) -> Any:
                 return super().forward(x)
 
     return Linear
+
+
+_Linear = _tuned(nn.Linear)
+_Linear.__qualname__ = "_Linear"  # Where pickle looks for it.
